@@ -26,6 +26,9 @@ GIVING = {
     "workspace": "/w",
     "image": "oci:/image",
     "home": "shared",
+    "nesting": True,
+    "gpu": "0",
+    "files.mounts": [{"source": "/r", "target": "/t"}],
     "files.read": ["/r"],
     "files.write": ["/r"],
     "files.sockets": ["/s"],
@@ -104,6 +107,24 @@ def test_modes():
         keys = [{"workspace": "/w", "mode": mode} for mode in (most, asked)]
         assert bool(tried(*keys)) == (low <= high)
     assert not tried({"workspace": "/w", "mode": "overlay"}, {"workspace": "/w"})
+
+
+def test_gpus_and_nesting():
+    assert tried({"gpu": True}, {"gpu": "1"}) and tried({"gpu": "0,1"}, {"gpu": "1"})
+    assert not tried({"gpu": "0,1"}, {"gpu": True}) and not tried({"gpu": "0"}, {"gpu": "0,1"})
+    assert tried({}, {"gpu": False, "nesting": False})
+
+
+def test_mounts():
+    def mount(source="/r", target="/t", write=False):
+        return {"files.mounts": [{"source": source, "target": target, "write": write}]}
+
+    assert tried(mount(write=True), mount()) and tried(mount(write=True), mount(write=True))
+    for above in (mount(write=True), mount(source="/r/part"), mount(target="/u")):
+        assert not tried(mount(), above)
+    # Without the workspace, its guard would be missing.
+    whole = {"workspace": "/r"} | mount()
+    assert tried(whole, whole) and not tried(whole, mount())
 
 
 def tried(most, asked):

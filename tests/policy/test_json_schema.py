@@ -20,10 +20,11 @@ SCALARS = [True, -1, 0, 1, 1.5, 1 << 21, 1 << 60, "", " ", "a b", "2G", "10m", "
 SCALARS += ["overlay", "a.toml", "oci:./a", "https://a.test", "192.0.2.1", "!"]
 TABLES = [{"path": "a", "optional": True}, {"optional": True}, {"path": "a", "other": 1}]
 TABLES += [{}, {"from_env": "A", "send_to": ["https://a.test"], "header": "X-Key"}]
+TABLES += [{"source": "a", "target": "/a"}, {"source": "a", "target": "a"}, {"source": "a"}]
 VALUES = [it for one in SCALARS + TABLES for it in (one, [one], {"A": one}, {"=": one})]
 # Faults that lie in a value's own grammar, or between values.
 BEYOND_A_SCHEMA = (
-    "is not a (size|time|rule|name or)|must lie between|too few|whole number of bytes|"
+    "is not a (size|time|rule|name or|list of GPUs)|must lie between|too few|whole number of bytes|"
     "expected (a URL|HOST|a quoted name|the address)|needs a pattern|^.image"
 )
 

@@ -14,7 +14,7 @@ from fumehood.policy import hosts
 from fumehood.policy.rules import Rule, covers, parse_rule
 from fumehood.policy.schema import TOOL_FILES, WIRE
 from fumehood.policy.validate import Settings, nest
-from fumehood.policy.wire import parse
+from fumehood.policy.wire import gpu_names, parse
 
 _LEVELS = ("off", "changes", "full", "trace")
 _MODES = ("empty", "read-only", "overlay", "direct")
@@ -24,7 +24,7 @@ _DEFAULT_LIMITS = {"limits.processes": 4096, "limits.output": WIRE["limits.outpu
 NETWORK_RULES = ("network.allow", "network.ask", "network.deny", "network.hosts")
 _LIMITING = ("network.ask", "network.deny", "network.hosts", "network.resolver")
 # What of the owner's surroundings a holder's sandboxes get. The rest would show the owner's files.
-_INHERITED = ("caller.proxy.", "caller.policy_files", "caller.installation")
+_INHERITED = ("caller.proxy.", "caller.policy_files", "caller.installation", "caller.cdi_dirs")
 
 
 def prepare(text: str) -> str:
@@ -111,6 +111,7 @@ class Ceiling:
             "files.write": lambda grant: self._may_write(grant, workspace),
             "files.sockets": lambda grant: _path(grant, workspace) in self._paths("sockets"),
             "files.devices": lambda grant: _path(grant, workspace) in self._paths("devices"),
+            "files.mounts": lambda mount: self._may_mount(mount, workspace),
             # An exemption takes from the ceiling's own globs, and from the defaults.
             "files.deny": lambda glob: glob[0] != "!" or glob in ceiling.get("files.deny", ()),
             "files.protect": lambda glob: (
@@ -140,6 +141,11 @@ class Ceiling:
             return True
         if key in ("caller.gateway", *TOOL_FILES):
             return True
+        if key == "nesting":
+            return bool(value <= self._ceiling.get(key, False))
+        if key == "gpu":
+            most = self._ceiling.get(key, False)
+            return most is True or set(gpu_names(value)) <= set(gpu_names(most))
         if key == "mode":
             return _MODES.index(value) <= _MODES.index(self._mode)
         if key.startswith("limits."):
@@ -203,7 +209,9 @@ class Ceiling:
         if path in self._paths("read") + self._paths("write"):
             return True
         # A part of these could be swapped for a symlink, or lie under a guard of the whole.
-        changeable = [os.path.realpath(it) for it in (*self._paths("write"), self._workspace) if it]
+        mounts = (it for it in self._ceiling.get("files.mounts", ()) if it.get("write"))
+        written = (*self._paths("write"), *(_path(it, self._workspace) for it in mounts))
+        changeable = [os.path.realpath(it) for it in (*written, self._workspace) if it]
         resolved = resolve_path(path)
         return (
             ".." not in path.split("/")
@@ -228,6 +236,14 @@ class Ceiling:
             if _path(it, self._workspace) == _path(grant, workspace)
         ]
         return any(_discards(grant) or not _discards(it) for it in named)
+
+    def _may_mount(self, mount: dict[str, Any], workspace: str | None) -> bool:
+        source = _path(mount, workspace)
+        return not self._is_unguarded(source, workspace) and any(
+            (_path(it, self._workspace), it["target"]) == (source, mount["target"])
+            and mount.get("write", False) <= it.get("write", False)
+            for it in self._ceiling.get("files.mounts", ())
+        )
 
     def _paths(self, kind: str) -> list[str]:
         return [_path(grant, self._workspace) for grant in self._ceiling.get(f"files.{kind}", ())]
@@ -263,7 +279,7 @@ def _share_port(one: Rule, other: Rule) -> bool:
 
 
 def _name(item: Any) -> str:
-    return str(item["path"] if isinstance(item, dict) else item)
+    return str(item.get("path", item.get("source")) if isinstance(item, dict) else item)
 
 
 def _path(grant: Any, workspace: str | None) -> str:

@@ -37,6 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     flag("--workspace", metavar="DIR", help="the folder to work in (default: this one)")
     for name, (_, summary) in _PATHS.items():
         flag(f"--{name}", metavar="PATH", action="append", default=[], help=summary)
+    summary = "show a file or folder at another path, read-only unless :rw follows"
+    flag("--mount", metavar="SOURCE:TARGET[:rw]", action="append", default=[], help=summary)
     for name, summary in _GLOBS.items():
         summary += " (relative to the workspace)"
         flag(f"--{name}", metavar="GLOB", action="append", default=[], help=summary)
@@ -54,6 +56,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     flag(
         "--overlay", action="store_true", help="keep changes to the workspace apart, to be reviewed"
     )
+    summary = "let commands make sandboxes and containers of their own"
+    flag("--nesting", action="store_true", help=summary)
+    flag("--gpu", action="store_true", help="let the host's GPUs be used")
+    flag("--gpus", metavar="NAMES", help="let only these GPUs be used, as in 0,1")
     for name, (unit, kind, summary) in _LIMITS.items():
         flag(f"--{name}", metavar=unit, type=kind, help=summary)
     flag("--audit", metavar="LEVEL", help="off, changes, full (the default) or trace")
@@ -84,6 +90,7 @@ def _keys(flags: Namespace) -> list[tuple[str, dict[str, Any]]]:
         keys.append(("workspace", {"workspace": _here(flags.workspace)}))
     for name, (key, _) in _PATHS.items():
         keys += [(name, {"files": {key: [_here(path)]}}) for path in getattr(flags, name)]
+    keys += [("mount", {"files": {"mounts": [_mount(entry)]}}) for entry in flags.mount]
     for name in _GLOBS:
         keys += [(name, {"files": {name: [glob]}}) for glob in getattr(flags, name)]
     for program in flags.exec or ():
@@ -112,9 +119,20 @@ def _keys(flags: Namespace) -> list[tuple[str, dict[str, Any]]]:
         keys.append(("image", {"image": flags.image}))
     if flags.overlay:
         keys.append(("overlay", {"mode": "overlay"}))
+    if flags.nesting:
+        keys.append(("nesting", {"nesting": True}))
+    if flags.gpu or flags.gpus is not None:
+        keys.append(("gpus", {"gpu": True if flags.gpus is None else flags.gpus}))
     if flags.audit is not None:
         keys.append(("audit", {"audit": {"level": flags.audit}}))
     return keys
+
+
+def _mount(entry: str) -> dict[str, Any]:
+    match entry.split(":"):
+        case [source, target, *mode] if mode in ([], ["ro"], ["rw"]):
+            return {"source": _here(source), "target": target, "write": mode == ["rw"]}
+    raise PolicyError("--mount: expected SOURCE:TARGET[:rw], as in ./data:/data")
 
 
 def _here(path: str) -> str:

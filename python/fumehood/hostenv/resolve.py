@@ -47,6 +47,9 @@ def to_wire(
         settings["image"] = located_image(settings["image"], cwd, home)
     for name in settings.keys() & _GRANTS:
         settings[name] = [_expand_grant(grant, home) for grant in settings[name]]
+    if mounts := settings.get("files.mounts", ()):
+        mounts = [it | {"source": expand(it["source"], home)} for it in mounts]
+        settings["files.mounts"] = mounts
     for name in settings.keys() & _GLOBS:
         settings[name] = [_expand_glob(glob, home) for glob in settings[name]]
     if passed := {name: environ[name] for name in settings.pop("env.pass", ()) if name in environ}:
@@ -64,6 +67,7 @@ def to_wire(
         absolute(grant if isinstance(grant, str) else grant["path"], workspace)
         for grant in settings.get("files.write", ())
     ]
+    written += [absolute(it["source"], workspace) for it in mounts if it.get("write")]
     if "extends" in settings:
         settings = _over_presets(settings, environ, workspace, written, bare=bare)
     if bare:

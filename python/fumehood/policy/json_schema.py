@@ -4,7 +4,7 @@ from typing import Any
 
 from fumehood._base.units import parse_duration, parse_size
 from fumehood.policy import network, secrets, values
-from fumehood.policy.schema import GRANT, POLICY, SECRET, Key, Schema
+from fumehood.policy.schema import GRANT, MOUNT, POLICY, SECRET, Key, Schema
 
 _TEXT = {"type": "string", "pattern": r"\S"}
 _AMOUNT = {"type": ["string", "number"], "pattern": r"^\s*\.?[0-9]"}
@@ -13,6 +13,8 @@ _BY_CHECK: dict[object, dict[str, Any]] = {
     **dict.fromkeys((values.path, values.glob, values.image, network.pin), _TEXT),
     **dict.fromkeys((network.rule, network.denial, network.resolver, secrets.destination), _TEXT),
     values.text: {"type": "string"},
+    values.mount_target: {"type": "string", "pattern": "^/."},
+    values.gpus: {"type": ["boolean", "string"], "pattern": r"^\s*[A-Za-z0-9_.-]"},
     values.boolean: {"type": "boolean"},
     values.version: {"type": "integer", "minimum": 1, "maximum": values.VERSION},
     values.parent: {
@@ -37,12 +39,15 @@ _DESCRIPTIONS = {
     "mode": "What becomes of changes to the workspace.",
     "image": "A root filesystem, in place of the host's system folders.",
     "home": "The name of a private home that lasts between runs.",
+    "nesting": "Let commands make sandboxes and containers of their own.",
+    "gpu": "The GPUs that can be used: true for all, or names as in 0,1.",
     "files.read": "Paths that can be read and run, relative to the workspace.",
     "files.write": "Paths that can also be changed.",
     "files.deny": "Globs that can be neither read nor changed. A leading ! exempts.",
     "files.protect": "Globs that can be read, but neither changed nor created.",
     "files.sockets": "Unix sockets of the host's that can be reached.",
     "files.devices": "Devices that can be used.",
+    "files.mounts": "Paths of the host's that are shown at other paths.",
     "exec.allow": "The only programs that can run. An empty list allows none.",
     "env.pass": "Variables taken from the caller.",
     "env.set": "Variables and their values.",
@@ -64,6 +69,9 @@ _DESCRIPTIONS = {
     "path": "Relative to the workspace; / and ~ begin paths of the host's.",
     "optional": "Pass over the path if it is missing.",
     "discard": "In files.write: changes end with the sandbox.",
+    "source": "Relative to the workspace; / and ~ begin paths of the host's.",
+    "target": "The absolute path at which the sandbox sees it.",
+    "write": "Let it be changed.",
     "from_env": "The caller's variable that holds the value.",
     "from_file": "A file that holds the value, relative to this one.",
     "send_to": "The URLs that may get the value. This grants no reach.",
@@ -107,6 +115,8 @@ def _value(key: Key) -> dict[str, Any]:
             return {"type": "array", "items": item}
         case "grants":
             return {"type": "array", "items": {"anyOf": [item, {"$ref": "#/definitions/grant"}]}}
+        case "mounts":
+            return {"type": "array", "items": _table(MOUNT) | {"required": ["source", "target"]}}
         case "variables":
             return named | {"additionalProperties": item}
         case "table":

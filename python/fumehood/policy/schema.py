@@ -15,7 +15,8 @@ class Key(NamedTuple):
 
     # A "grants" list holds paths or tables of GRANT's keys; "variables" maps names to values.
     # A "table" has its (name, value) pairs checked; "secrets" holds tables of SECRET's keys.
-    shape: Literal["value", "list", "grants", "variables", "table", "secrets"]
+    # A "mounts" list holds tables of MOUNT's keys.
+    shape: Literal["value", "list", "grants", "mounts", "variables", "table", "secrets"]
     # Checks the value, or each item.
     check: Callable[[object], Any]
     default: Any = None
@@ -32,12 +33,15 @@ POLICY: Schema = {
     "mode": Key("value", values.choice("direct", "overlay", "read-only", "empty"), "direct"),
     "image": Key("value", values.image),
     "home": Key("value", values.home_name),
+    "nesting": Key("value", values.boolean, False),
+    "gpu": Key("value", values.gpus, False),
     "files.read": Key("grants", values.path, ()),
     "files.write": Key("grants", values.path, ()),
     "files.deny": Key("list", values.glob, ()),
     "files.protect": Key("list", values.glob, ()),
     "files.sockets": Key("grants", values.path, ()),
     "files.devices": Key("grants", values.path, ()),
+    "files.mounts": Key("mounts", values.path, ()),
     "exec.allow": Key("list", values.path, empty_matters=True),
     "env.pass": Key("list", values.variable_name, ()),
     "env.set": Key("variables", values.text, ()),
@@ -62,6 +66,12 @@ GRANT: Schema = {
     "path": Key("value", values.path),
     "optional": Key("value", values.boolean, False),
     "discard": Key("value", values.boolean, False),
+}
+
+MOUNT: Schema = {
+    "source": Key("value", values.path),
+    "target": Key("value", values.mount_target),
+    "write": Key("value", values.boolean, False),
 }
 
 SECRET: Schema = {
@@ -97,6 +107,7 @@ WIRE: Schema = {
     "caller.toolchains": Key("list", values.absolute_path, ()),
     "caller.credentials": Key("list", values.absolute_path, ()),
     "caller.git_config": Key("list", values.absolute_path, ()),
+    "caller.cdi_dirs": Key("list", values.absolute_path, ()),
     "caller.policy_files": Key("list", values.absolute_path, ()),
     "caller.installation": Key("list", values.absolute_path, ()),
 }

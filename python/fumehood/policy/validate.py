@@ -6,7 +6,7 @@ from typing import Any
 
 from fumehood._base.quoting import closest, kind_of, one_of, quote
 from fumehood.policy import network, secrets, values
-from fumehood.policy.schema import GRANT, POLICY, SECRET, WIRE_SECRET, Key, Schema
+from fumehood.policy.schema import GRANT, MOUNT, POLICY, SECRET, WIRE_SECRET, Key, Schema
 
 # Checked values by dotted name, such as {"files.read": ["data"]}. Absent keys are left out.
 Settings = dict[str, Any]
@@ -92,6 +92,8 @@ def _value(value: object, key: Key, place: Place, schema: Schema) -> Any:
     if not isinstance(value, list | tuple):
         advice = '; put it in brackets: ["..."]' if isinstance(value, str) else ""
         raise _fault(place, f"expected a list, not {kind_of(value)}{advice}")
+    if key.shape == "mounts":
+        return [_mount(item, (*place, index)) for index, item in enumerate(value)] or None
     items = [
         _grant(item, (*place, index))
         if key.shape == "grants" and isinstance(item, Mapping)
@@ -108,6 +110,13 @@ def _grant(table: object, place: Place) -> Any:
     if grant.get("discard") and place[-2] != "write":
         raise _fault(place, "only what is written can be discarded")
     return grant if grant.get("optional") or grant.get("discard") else grant["path"]
+
+
+def _mount(table: object, place: Place) -> Settings:
+    mount = _table(table, MOUNT, place, "") if isinstance(table, Mapping) else {}
+    if not {"source", "target"} <= mount.keys():
+        raise _fault(place, 'expected a table like { source = "data", target = "/data" }')
+    return {name: value for name, value in mount.items() if value}
 
 
 def _mapping(value: object, place: Place) -> Mapping[str, object]:

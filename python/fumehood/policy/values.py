@@ -10,6 +10,8 @@ VERSION = 1
 PRESETS = ("python", "node", "rust", "go")
 # The kernel's PATH_MAX, less the NUL.
 MAX_PATH = 4095
+# A device's name in a CDI spec, perhaps after its kind.
+_GPU = r"([A-Za-z0-9_.-]+/[A-Za-z0-9_.-]+=)?[A-Za-z0-9][A-Za-z0-9_.:-]*"
 
 
 def text(value: object) -> str:
@@ -43,6 +45,26 @@ def absolute_path(value: object) -> str:
     if not result.startswith("/"):
         raise ValueError(f"{quote(result)} is not an absolute path; the client resolves it")
     return result
+
+
+def mount_target(value: object) -> str:
+    result = path(value)
+    names = [name for name in result.split("/") if name not in ("", ".")]
+    if not result.startswith("/") or not names or ".." in names:
+        raise ValueError(f'{quote(result)} is not a path like "/data": absolute, and without ".."')
+    return "/" + "/".join(names)
+
+
+def gpus(value: object) -> bool | str:
+    """True for all, or their names with commas between them."""
+    if isinstance(value, bool):
+        return value
+    if not isinstance(value, str):
+        raise ValueError(f'expected true, false or names like "0,1", not {kind_of(value)}')
+    names = [name.strip() for name in value.split(",")]
+    if len(value) > MAX_PATH or not all(re.fullmatch(_GPU, name) for name in names):
+        raise ValueError(f'{quote(value)} is not a list of GPUs like "0,1" or "amd.com/gpu=0"')
+    return "all" in names or ",".join(dict.fromkeys(names))
 
 
 def glob(value: object) -> str:

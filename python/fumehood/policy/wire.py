@@ -28,6 +28,15 @@ class PathGrant:
 
 
 @dataclass(frozen=True, slots=True)
+class Mount:
+    """A host path, absolute or relative to the workspace, that is shown at `target`."""
+
+    source: str
+    target: str
+    write: bool = False
+
+
+@dataclass(frozen=True, slots=True)
 class CallerEnvironment:
     """What the client found out about the caller's surroundings. All paths are absolute."""
 
@@ -41,6 +50,8 @@ class CallerEnvironment:
     credentials: tuple[str, ...] = ()
     # In git's order: a later file overrides an earlier one.
     git_config: tuple[str, ...] = ()
+    # The folders of CDI specs, if not the usual ones.
+    cdi_dirs: tuple[str, ...] = ()
     # To be protected, whatever is granted.
     policy_files: tuple[str, ...] = ()
     installation: tuple[str, ...] = ()
@@ -59,10 +70,14 @@ class ResolvedPolicy:
     mode: str
     image: str | None
     home: str | None
+    nesting: bool
+    # Empty for none, and ("all",) for all.
+    gpus: tuple[str, ...]
     read: tuple[PathGrant, ...]
     write: tuple[PathGrant, ...]
     sockets: tuple[PathGrant, ...]
     devices: tuple[PathGrant, ...]
+    mounts: tuple[Mount, ...]
     deny: tuple[str, ...]
     protect: tuple[str, ...]
     # None allows whatever is readable; empty allows nothing.
@@ -97,10 +112,13 @@ def from_wire(text: str) -> ResolvedPolicy:
         mode=settings["mode"],
         image=settings["image"],
         home=settings["home"],
+        nesting=settings["nesting"],
+        gpus=gpu_names(settings["gpu"]),
         read=_grants(settings, "files.read"),
         write=_grants(settings, "files.write"),
         sockets=_grants(settings, "files.sockets"),
         devices=_grants(settings, "files.devices"),
+        mounts=_mounts(settings),
         deny=_paths(settings, "files.deny"),
         protect=_paths(settings, "files.protect"),
         exec_allow=None if settings["exec.allow"] is None else _paths(settings, "exec.allow"),
@@ -123,6 +141,7 @@ def from_wire(text: str) -> ResolvedPolicy:
             toolchains=tuple(settings["caller.toolchains"]),
             credentials=tuple(settings["caller.credentials"]),
             git_config=tuple(settings["caller.git_config"]),
+            cdi_dirs=tuple(settings["caller.cdi_dirs"]),
             policy_files=tuple(settings["caller.policy_files"]),
             installation=tuple(settings["caller.installation"]),
             proxy=Proxy(*(settings[f"caller.proxy.{key}"] for key in ("http", "https", "bypass"))),
@@ -134,6 +153,11 @@ def from_wire(text: str) -> ResolvedPolicy:
     )
 
 
+def gpu_names(value: bool | str) -> tuple[str, ...]:
+    """The names that a value of the key `gpu` stands for."""
+    return tuple(value.split(",")) if isinstance(value, str) else ("all",) * value
+
+
 def _check_empty(settings: Settings) -> None:
     if settings["workspace"] is not None:
         raise PolicyError('mode = "empty" has a workspace of its own; remove "workspace"')
@@ -141,6 +165,8 @@ def _check_empty(settings: Settings) -> None:
         for grant in _grants(settings, f"files.{name}"):
             if not grant.path.removeprefix("!").startswith("/"):
                 raise PolicyError(f'"files.{name}": with mode = "empty", give paths of the host\'s')
+    if not all(mount.source.startswith("/") for mount in _mounts(settings)):
+        raise PolicyError('"files.mounts": with mode = "empty", give paths of the host\'s')
 
 
 def parse(text: str) -> Settings:
@@ -184,6 +210,11 @@ def _grants(settings: Settings, name: str) -> tuple[PathGrant, ...]:
         PathGrant(item) if isinstance(item, str) else PathGrant(**item) for item in settings[name]
     )
     return tuple(replace(grant, path=_resolved(grant.path, name)) for grant in grants)
+
+
+def _mounts(settings: Settings) -> tuple[Mount, ...]:
+    mounts = (Mount(**item) for item in settings["files.mounts"])
+    return tuple(replace(it, source=_resolved(it.source, "files.mounts")) for it in mounts)
 
 
 def _paths(settings: Settings, name: str) -> tuple[str, ...]:

@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use fumehood_sandbox::{
-    Ending, Error, Event, Grant, Layers, Level, Limit, Limits, Outcome, Provided, Purpose, Spec,
+    Ending, Error, Event, Grant, Layers, Level, Limit, Limits, Mount, Outcome, Provided, Purpose,
+    Spec,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -59,6 +60,7 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
         discarded: discarded.into_iter().map(with_layers).collect::<PyResult<_>>()?,
         provided: files.into_iter().map(provided).collect(),
         is_confined_job: get!(spec.is_confined_job),
+        nesting: get!(policy.nesting),
         limits: Limits {
             memory: get!(policy.memory),
             processes: get!(policy.processes),
@@ -69,6 +71,7 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
         write: grants(get!(policy.write))?,
         sockets: grants(get!(policy.sockets))?,
         devices: grants(get!(policy.devices))?,
+        mounts: mounts(get!(policy.mounts))?,
         deny: get!(policy.deny),
         protect: get!(policy.protect),
         exec_allow: get!(policy.exec_allow),
@@ -98,6 +101,13 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
 
 fn grants(list: Vec<Object>) -> PyResult<Vec<Grant>> {
     list.iter().map(|it| Ok(Grant { path: get!(it.path), optional: get!(it.optional) })).collect()
+}
+
+fn mounts(list: Vec<Object>) -> PyResult<Vec<Mount>> {
+    let mount = |it: &Object| {
+        Ok(Mount { source: get!(it.source), target: get!(it.target), write: get!(it.write) })
+    };
+    list.iter().map(mount).collect()
 }
 
 fn layers(it: Object) -> PyResult<Layers> {

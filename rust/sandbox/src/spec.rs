@@ -18,6 +18,15 @@ pub struct Grant {
     pub optional: bool,
 }
 
+/// A file or folder of the host's, shown at another path.
+#[derive(Clone, Debug)]
+pub struct Mount {
+    /// Absolute, or relative to the workspace.
+    pub source: PathBuf,
+    pub target: PathBuf,
+    pub write: bool,
+}
+
 /// A file or folder of the daemon's, shown read-only at a path of its choice.
 #[derive(Clone, Debug)]
 pub struct Provided {
@@ -48,11 +57,14 @@ pub struct Spec {
     pub image: Option<(PathBuf, Layers)>,
     /// Whether it runs a job of the daemon's, which gets unchecked grants, no guard, and uid 0.
     pub is_confined_job: bool,
+    /// Whether commands may make sandboxes and containers of their own.
+    pub nesting: bool,
     pub limits: Limits,
     pub read: Vec<Grant>,
     pub write: Vec<Grant>,
     pub sockets: Vec<Grant>,
     pub devices: Vec<Grant>,
+    pub mounts: Vec<Mount>,
     pub deny: Vec<OsString>,
     pub protect: Vec<OsString>,
     pub exec_allow: Option<Vec<OsString>>,
