@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from fumehood._base.reasons import Reason
 from fumehood.errors import (
+    BuildError,
     Busy,
     Conflict,
     Error,
@@ -21,6 +22,7 @@ from fumehood.errors import (
     PolicyError,
     Unauthenticated,
     Unavailable,
+    Unhealthy,
     UnsupportedHost,
 )
 
@@ -33,6 +35,7 @@ if TYPE_CHECKING:
     from fumehood.client.blocking.overlays import Overlay
     from fumehood.client.blocking.processes import Process
     from fumehood.client.blocking.sandboxes import Sandbox, Shell
+    from fumehood.client.image_config import HealthCheck, ImageConfig
     from fumehood.client.values import (
         Action,
         Basis,
@@ -56,6 +59,7 @@ __all__ = [
     "Action",
     "Approval",
     "Basis",
+    "BuildError",
     "Busy",
     "Change",
     "Chunk",
@@ -67,8 +71,10 @@ __all__ = [
     "Event",
     "Exhausted",
     "Grant",
+    "HealthCheck",
     "Hood",
     "Image",
+    "ImageConfig",
     "InvalidRequest",
     "Kind",
     "NotAuthorized",
@@ -87,6 +93,7 @@ __all__ = [
     "Token",
     "Unauthenticated",
     "Unavailable",
+    "Unhealthy",
     "UnsupportedHost",
     "Usage",
     "aio",
@@ -102,6 +109,7 @@ if not TYPE_CHECKING:
         if name in __all__:
             for module in (
                 "hostenv.policy",
+                "client.image_config",
                 "client.values",
                 "client.blocking.hood",
                 "client.blocking.sandboxes",

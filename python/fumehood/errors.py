@@ -71,3 +71,15 @@ class Unavailable(Error):
     """The daemon cannot be started or reached, or went away during the call."""
 
     reason = "UNAVAILABLE"
+
+
+class BuildError(Error):
+    """A Dockerfile is malformed or refused, or one of its steps failed. The message has the line."""
+
+    reason = "BUILD_FAILED"
+
+
+class Unhealthy(Error):
+    """A service failed its health check too often, or ended before it passed."""
+
+    reason = "UNHEALTHY"

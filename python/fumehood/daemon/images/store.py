@@ -37,6 +37,7 @@ class Image:
     env: dict[str, str] = field(default_factory=dict)
     cwd: str = "/"
     user: str = ""
+    config: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
