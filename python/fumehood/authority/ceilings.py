@@ -12,7 +12,7 @@ from fumehood.errors import NotAuthorized, PolicyError
 from fumehood.hostenv.paths import within
 from fumehood.policy import hosts
 from fumehood.policy.rules import Rule, covers, parse_rule
-from fumehood.policy.schema import TOOL_FILES, WIRE
+from fumehood.policy.schema import HOSTLESS_MODES, TOOL_FILES, WIRE
 from fumehood.policy.validate import Settings, nest
 from fumehood.policy.wire import gpu_names, parse
 
@@ -58,7 +58,7 @@ class Ceiling:
     def admit(self, policy: str) -> str:
         """Gives the policy as it is to be used."""
         asked = parse(policy)
-        if "workspace" not in asked and asked.setdefault("mode", "empty") != "empty":
+        if "workspace" not in asked and asked.setdefault("mode", "empty") not in HOSTLESS_MODES:
             raise PolicyError('this "mode" needs a "workspace"; without one, it is an empty one')
         _refuse([*self._excesses(asked), *self._omissions(asked), *self._network_omissions(asked)])
         return _text(
@@ -147,7 +147,7 @@ class Ceiling:
             most = self._ceiling.get(key, False)
             return most is True or set(gpu_names(value)) <= set(gpu_names(most))
         if key == "mode":
-            return _MODES.index(value) <= _MODES.index(self._mode)
+            return value in HOSTLESS_MODES or _MODES.index(value) <= _MODES.index(self._mode)
         if key.startswith("limits."):
             # `disk` can also raise the default for the private folders.
             unnamed = 0 if key == "limits.disk" else _DEFAULT_LIMITS.get(key, value)

@@ -15,6 +15,7 @@ from fumehood.hostenv.paths import absolute, differs_by_process, located_image
 from fumehood.hostenv.policy import Policy
 from fumehood.hostenv.toolchains import find_toolchains
 from fumehood.policy.proxy import proxy_keys
+from fumehood.policy.schema import HOSTLESS_MODES
 from fumehood.policy.validate import Settings, nest
 
 _GRANTS = ("files.read", "files.write", "files.sockets", "files.devices", "exec.allow")
@@ -41,7 +42,7 @@ def to_wire(
     home = caller.home_folder(relevant)
 
     workspace = absolute(expand(settings.get("workspace", _as_entered(cwd, relevant)), home), cwd)
-    if "workspace" in settings or not (bare or settings.get("mode") == "empty"):
+    if "workspace" in settings or not (bare or settings.get("mode") in HOSTLESS_MODES):
         settings["workspace"] = workspace
     if "image" in settings:
         settings["image"] = located_image(settings["image"], cwd, home)

@@ -26,11 +26,16 @@ class Key(NamedTuple):
 
 Schema = Mapping[str, Key]
 
+# The modes in which no folder of the host's is the workspace.
+HOSTLESS_MODES = ("empty", "image")
+
 POLICY: Schema = {
     "version": Key("value", values.version, values.VERSION),
     "extends": Key("list", values.parent),
     "workspace": Key("value", values.path),
-    "mode": Key("value", values.choice("direct", "overlay", "read-only", "empty"), "direct"),
+    "mode": Key(
+        "value", values.choice("direct", "overlay", "read-only", *HOSTLESS_MODES), "direct"
+    ),
     "image": Key("value", values.image),
     "home": Key("value", values.home_name),
     "nesting": Key("value", values.boolean, False),

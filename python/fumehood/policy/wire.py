@@ -10,7 +10,7 @@ from fumehood._base.quoting import quote
 from fumehood.errors import PolicyError
 from fumehood.policy.network import Network, network_of
 from fumehood.policy.proxy import Proxy
-from fumehood.policy.schema import TOOL_FILES, WIRE
+from fumehood.policy.schema import HOSTLESS_MODES, TOOL_FILES, WIRE
 from fumehood.policy.secrets import Secret, secrets_of
 from fumehood.policy.validate import Invalid, Settings, validate
 
@@ -34,6 +34,8 @@ class Mount:
     source: str
     target: str
     write: bool = False
+    # For a folder of the daemon's, which no guard covers. Only the daemon sets it.
+    is_volume: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,12 +96,13 @@ class ResolvedPolicy:
     output: int
     audit: str
     caller: CallerEnvironment
+    hostname: str | None = None
 
 
 def from_wire(text: str) -> ResolvedPolicy:
     """Raises PolicyError for whatever is malformed, unknown or left unresolved."""
     settings = _DEFAULTS | parse(text)
-    if settings["mode"] == "empty":
+    if settings["mode"] in HOSTLESS_MODES:
         _check_empty(settings)
         settings["workspace"] = EMPTY_WORKSPACE
     if settings["workspace"] is None:
@@ -159,14 +162,17 @@ def gpu_names(value: bool | str) -> tuple[str, ...]:
 
 
 def _check_empty(settings: Settings) -> None:
+    mode = f'mode = "{settings["mode"]}"'
+    if settings["mode"] == "image" and settings["image"] is None:
+        raise PolicyError(f'{mode} needs an "image"')
     if settings["workspace"] is not None:
-        raise PolicyError('mode = "empty" has a workspace of its own; remove "workspace"')
+        raise PolicyError(f'{mode} has a workspace of its own; remove "workspace"')
     for name in ("read", "write", "sockets", "devices", "deny", "protect"):
         for grant in _grants(settings, f"files.{name}"):
             if not grant.path.removeprefix("!").startswith("/"):
-                raise PolicyError(f'"files.{name}": with mode = "empty", give paths of the host\'s')
+                raise PolicyError(f'"files.{name}": with {mode}, give paths of the host\'s')
     if not all(mount.source.startswith("/") for mount in _mounts(settings)):
-        raise PolicyError('"files.mounts": with mode = "empty", give paths of the host\'s')
+        raise PolicyError(f'"files.mounts": with {mode}, give paths of the host\'s')
 
 
 def parse(text: str) -> Settings:

@@ -87,6 +87,8 @@ pub struct BuildConfig {
     pub filter: Filter,
     /// The root, in place of an empty one.
     pub image: Option<Overlay>,
+    /// In place of [`HOSTNAME`](crate::HOSTNAME).
+    pub hostname: Option<String>,
     pub takes_storage: bool,
     /// The processors on which commands start. Empty for all.
     pub processors: Vec<usize>,

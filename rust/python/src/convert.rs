@@ -49,13 +49,15 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
     Ok(Spec {
         workspace: get!(policy.workspace),
         read_only: match mode.as_str() {
-            "direct" => false,
+            "direct" | "image" => false,
             "overlay" | "empty" if overlay.is_some() => false,
             "read-only" => true,
             _ => return Err(unknown("mode")),
         },
         overlay: overlay.map(layers).transpose()?,
         image: image.map(with_layers).transpose()?,
+        image_folders: get!(spec.image_folders),
+        hostname: get!(policy.hostname),
         empty_base: get!(spec.empty_base),
         discarded: discarded.into_iter().map(with_layers).collect::<PyResult<_>>()?,
         provided: files.into_iter().map(provided).collect(),
@@ -105,7 +107,8 @@ fn grants(list: Vec<Object>) -> PyResult<Vec<Grant>> {
 
 fn mounts(list: Vec<Object>) -> PyResult<Vec<Mount>> {
     let mount = |it: &Object| {
-        Ok(Mount { source: get!(it.source), target: get!(it.target), write: get!(it.write) })
+        let (source, target) = (get!(it.source), get!(it.target));
+        Ok(Mount { source, target, write: get!(it.write), is_volume: get!(it.is_volume) })
     };
     list.iter().map(mount).collect()
 }

@@ -25,6 +25,8 @@ pub struct Mount {
     pub source: PathBuf,
     pub target: PathBuf,
     pub write: bool,
+    /// Whether the source is a folder of the daemon's, which no guard covers.
+    pub is_volume: bool,
 }
 
 /// A file or folder of the daemon's, shown read-only at a path of its choice.
@@ -55,6 +57,10 @@ pub struct Spec {
     pub provided: Vec<Provided>,
     /// The root, and where changes to it go.
     pub image: Option<(PathBuf, Layers)>,
+    /// Folders such as `/tmp` that are the image's own, and not private ones in memory.
+    pub image_folders: Vec<PathBuf>,
+    /// In place of the usual one.
+    pub hostname: Option<String>,
     /// Whether it runs a job of the daemon's, which gets unchecked grants, no guard, and uid 0.
     pub is_confined_job: bool,
     /// Whether commands may make sandboxes and containers of their own.

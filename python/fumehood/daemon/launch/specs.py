@@ -31,6 +31,8 @@ class Spec(NamedTuple):
     overlay: Layers | None = None
     image: tuple[str, Layers] | None = None
     empty_base: str | None = None
+    # Folders such as /tmp that are the image's own, and not private ones in memory.
+    image_folders: Sequence[str] = ()
     discarded: Sequence[tuple[str, Layers]] = ()
     # Each has its path inside, its path here, and "read" or "exec" if that is to be witnessed.
     provided: Sequence[tuple[str, str, str]] = ()

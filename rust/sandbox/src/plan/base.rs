@@ -115,6 +115,13 @@ fn show_system(layout: &mut Layout) {
     }
 }
 
+pub(super) fn name_host(name: &str, layout: &mut Layout) {
+    let hosts = format!("127.0.0.1 localhost {name}\n::1 localhost ip6-localhost\n");
+    for (path, text) in [("/etc/hosts", hosts), ("/etc/hostname", format!("{name}\n"))] {
+        layout.put(path, Source::File(text.into()), Access::READ);
+    }
+}
+
 fn add_private(layout: &mut Layout) {
     // Runtimes size their thread pools by this.
     layout.show(&on_host(Path::new("/sys/devices/system/cpu")), Access::READ, Origin::System);
@@ -128,10 +135,8 @@ fn add_private(layout: &mut Layout) {
     for (path, target) in LINKS {
         layout.put(path, Source::Symlink(target.into()), Access::READ);
     }
-    let names = format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n");
+    name_host(HOSTNAME, layout);
     for (path, text) in [
-        ("/etc/hosts", names),
-        ("/etc/hostname", format!("{HOSTNAME}\n")),
         ("/etc/machine-id", format!("{MACHINE_ID}\n")),
         ("/etc/resolv.conf", format!("nameserver {RESOLVER}\n")),
     ] {

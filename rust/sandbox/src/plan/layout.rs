@@ -135,6 +135,11 @@ impl Layout {
         Ok(())
     }
 
+    /// Takes a private folder away, so that the image's own shows.
+    pub fn leave_to_image(&mut self, folder: &Path) {
+        self.0.remove(folder);
+    }
+
     /// Gives a granted path another source, with the same rights.
     pub fn replace(&mut self, path: &Path, source: Source) {
         if let Some((_, entry)) = self.grant(path) {

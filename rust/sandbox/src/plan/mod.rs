@@ -53,6 +53,7 @@ pub struct Plan {
     pub provided: Vec<Provided>,
     /// How long it took to make.
     pub took: Duration,
+    hostname: Option<String>,
     layout: Layout,
     guards: Guards,
     /// Absent if nothing in the sandbox needs guarding.
@@ -87,6 +88,7 @@ impl Plan {
                 || spec.image.is_some()
                 || !spec.discarded.is_empty(),
             provided: spec.provided.clone(),
+            hostname: spec.hostname.clone(),
             layout: if spec.image.is_some() { &base.for_image } else { &base.layout }.clone(),
             guards: Guards::default(),
             rules: None,
@@ -104,6 +106,8 @@ impl Plan {
 
     fn follow(&mut self, spec: &Spec, base: &Base) -> Result<()> {
         let layout = &mut self.layout;
+        spec.image_folders.iter().for_each(|folder| layout.leave_to_image(folder));
+        spec.hostname.iter().for_each(|name| base::name_host(name, layout));
         let git = git::Settings::read(spec);
         let granted = grants::apply(spec, &git.tools(spec), layout)?;
         (self.workspace, self.home) = (granted.workspace, granted.home);
@@ -186,6 +190,7 @@ impl Plan {
             landlock_abi: self.landlock_abi,
             filter: self.filter,
             image: self.image.clone(),
+            hostname: self.hostname.clone(),
             takes_storage: false,
             processors: Vec::new(),
             processes: enforcement.processes,

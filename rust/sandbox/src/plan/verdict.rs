@@ -133,7 +133,7 @@ impl Plan {
         }
 
         if let Some(denial) = self.guards.masking(path).filter(|_| !(intent == Inspect && exists)) {
-            return on_host().map(|_| Verdict::of(&denial, intent));
+            return on_host().map(|_| self.verdict_of(&denial, intent));
         }
 
         let nearest = self.layout.nearest(path);
@@ -197,6 +197,11 @@ impl Plan {
                 format!("read-only: {}", entry.origin.rule()),
             )),
         })
+    }
+
+    /// The verdict for a denial by the guard, whose advice names the path as the host has it.
+    pub fn verdict_of(&self, denial: &Denial, intent: Intent) -> Verdict {
+        Verdict::of(denial, intent)
     }
 
     /// Whether what is written at `path` stays in the sandbox, though the workspace is the host's.
