@@ -79,10 +79,10 @@ dpkg-deb --build . ../p.deb; dpkg -i ../p.deb; adduser --disabled-password --gec
 """
 
 
-@pytest.mark.parametrize(("mode", "bits"), [("direct", "755"), ("overlay", "4755")])
-def test_root_installs_a_package_and_adds_a_user(hood, image, users, mode, bits):
+@pytest.mark.parametrize("mode", ["direct", "overlay"])
+def test_root_installs_a_package_and_adds_a_user(hood, image, users, mode):
     with hood.sandbox(fumehood.Policy(image=image, mode=mode)) as box:
-        output(box.run(sh(PACKAGE, bits)))
+        output(box.run(sh(PACKAGE, "4755")))
         shown = box.run(sh("p; id -un >/dev/stdout; touch ~/own; echo $HOME"), user="second")
         refused = box.run(["touch", "/etc/made"], user="service")
         switched = box.run(["su", "second", "-c", "id -un"])
@@ -121,7 +121,7 @@ def test_root_inside_does_not_pass_the_walls(hood, image, workspace, canary):
         "grep secret .env",
         "chmod 777 kept || chown 1 kept || echo x >kept || rm kept",
         "umount .env || mount -o remount,rw kept || mount -t tmpfs none /mnt",
-        "unshare -U true || chroot / true",
+        "unshare -U true",
         "mknod /disk b 8 0",
         "touch own; chmod u+s own",
         "cat /proc/1/environ /proc/1/maps | grep .",
@@ -154,6 +154,11 @@ def test_without_a_range_of_ids_there_is_only_root(own_daemon, layout, workspace
         assert output(hood.run(sh("touch /etc/made; id -u"), policy)) == "0\n"
         with pytest.raises(fumehood.UnsupportedHost, match="/etc/subuid"):
             hood.run(["true"], policy, user="nobody")
+        for it in (policy, fumehood.Policy(image=f"oci:{layout}", mode="empty")):
+            assert hood.run(["chown", "0:0", "/opt"], it).exit_code == 0
+            refused = hood.run(["chown", "0:42", "/opt"], it)
+            [denial] = refused.denials
+            assert refused.exit_code and "42" in denial.rule and "/etc/subgid" in denial.advice
 
 
 def test_an_ordinary_user_gets_back_what_other_users_were_given(hood, image, users, workspace):

@@ -6,7 +6,7 @@ import pytest
 
 import fumehood
 from fumehood._base.reasons import Reason
-from support.common import IS_ROOT, python, sh
+from support.common import python, sh
 
 
 @pytest.mark.parametrize(
@@ -39,13 +39,11 @@ def test_a_read_only_workspace_and_the_exec_allowlist(hood, workspace):
     assert reasons("/bin/ls", exec={"allow": ["sh"]}) == {Reason.EXEC_ALLOWLIST}
 
 
-def test_root_is_told_who_may_set_the_setgid_bit(box):
-    """The run as an ordinary user is the one that follows the advice."""
+def test_a_folder_may_be_setgid_but_not_setuid(box):
     setgid, setuid = (box.run(sh("mkdir -p shared; chmod $1+s shared", it)) for it in "gu")
 
-    advice = ["to set the setgid bit, run as a user other than root"] if IS_ROOT else []
-    assert ([it.advice for it in setgid.denials], bool(setgid.exit_code)) == (advice, IS_ROOT)
-    assert [it.advice for it in setuid.denials] == [""]
+    assert (setgid.denials, setgid.exit_code) == ([], 0)
+    assert [it.reason for it in setuid.denials] == [Reason.SECCOMP]
 
 
 def test_a_socket_of_the_hosts(hood, workspace):

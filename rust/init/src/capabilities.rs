@@ -1,13 +1,28 @@
-//! The capabilities that commands may have.
+//! The capabilities that commands may have, and those that the broker uses for them.
 
 use rustix::thread::CapabilitySet;
 
-/// What root in an image needs to install packages and change users. None reaches past the sandbox.
-pub const ROOT_CAPABILITIES: CapabilitySet = CapabilitySet::CHOWN
+/// What lets root change any user's files.
+pub const OVER_FILES: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
-    .union(CapabilitySet::FSETID)
+    .union(CapabilitySet::FSETID);
+
+/// What root in an image needs to install packages and change users. None reaches past the sandbox.
+///
+/// These are Docker's defaults, less `MKNOD` and `AUDIT_WRITE`, which do nothing in a user
+/// namespace, and would only make programs expect that they do.
+pub const ROOT_CAPABILITIES: CapabilitySet = OVER_FILES
     .union(CapabilitySet::KILL)
     .union(CapabilitySet::SETGID)
     .union(CapabilitySet::SETUID)
-    .union(CapabilitySet::NET_BIND_SERVICE);
+    .union(CapabilitySet::NET_BIND_SERVICE)
+    // For sshd. The host's tree is detached, so nothing lies above the sandbox's root.
+    .union(CapabilitySet::SYS_CHROOT)
+    // For `setpriv` and `capsh`, which give capabilities up. It cannot add to the bounding set.
+    .union(CapabilitySet::SETPCAP)
+    // For `setcap`. The broker refuses it on the host's files.
+    .union(CapabilitySet::SETFCAP)
+    // The kernel will not run a `ping` whose file asks for more than the bounding set has.
+    // seccomp refuses raw sockets all the same.
+    .union(CapabilitySet::NET_RAW);

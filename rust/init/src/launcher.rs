@@ -71,7 +71,13 @@ impl IdMaps {
         let identity = |file: &str| -> Result<String> {
             let map = fs::read_to_string(file).step_at("read", file)?;
             let ranges = map.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-            Ok(ranges.map(|range| format!("{0} {0} {1}\n", range[0], range[2])).collect())
+            let line = |range: Vec<&str>| match range[2] {
+                // Programs take that one line for the host's own namespace. pam_loginuid would
+                // then refuse a login, since it cannot write in /proc.
+                "4294967295" => "0 0 4294967294\n4294967294 4294967294 1\n".into(),
+                count => format!("{0} {0} {count}\n", range[0]),
+            };
+            Ok(ranges.map(line).collect())
         };
         let all = match geteuid().is_root() {
             true => Some([identity("/proc/self/uid_map")?, identity("/proc/self/gid_map")?]),

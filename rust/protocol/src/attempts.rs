@@ -37,6 +37,10 @@ pub enum Subject {
     Unreadable(Intent),
     /// The device and inode of the program that the process runs.
     Program(u64, u64),
+    /// A call that would leave a setuid or setgid program, or file capabilities, on the host.
+    SetId,
+    /// A `chown` to an id that the sandbox does not have.
+    UnmappedId(u32),
 }
 
 /// Where a path led in the sandbox.

@@ -96,7 +96,11 @@ impl Sandbox {
             Some(_) => "no capabilities but those over the sandbox's own files and users",
             None => "no capabilities",
         };
-        let others = [&landlock, "seccomp", rights, "no_new_privs"].map(String::from);
+        let gains = match self.audit.plan.image {
+            Some(_) => "no setuid programs but the image's own",
+            None => "no_new_privs",
+        };
+        let others = [&landlock, "seccomp", rights, gains].map(String::from);
         namespaces.iter().map(|name| format!("{name} namespace")).chain(others).collect()
     }
 

@@ -89,6 +89,11 @@ impl Call<'_> {
             Err(_) => return Ok(Answer::Continue),
             Ok(found) => found,
         };
+        self.check_ids()?;
+        if guarded.is_some() {
+            self.check_set_id(&found[0], is_open)?;
+        }
+        let root_rights = self.root_rights(&found)?;
         if is_guarded && opens_to_read {
             let found = found.swap_remove(0);
             return if is_o_path { self.locate(found) } else { self.open_to_read(found) };
@@ -105,6 +110,9 @@ impl Call<'_> {
             (Some(guarded), [found]) if intent == Intent::Remove => self.remove(guarded, found),
             (Some(guarded), [found]) => self.create(guarded, found),
             (Some(guarded), [from, to]) => self.link(guarded, from, to),
+            (None, [found]) if root_rights.is_some() && self.name.contains("access") => {
+                self.access(found)
+            }
             (None, [found]) if intent == Intent::Exec && !found.is_absent() => {
                 let denial = self.shared.exec_denial(&found.path);
                 denial.map_or(Ok(Answer::Continue), |it| Err(denied(&found.path)(it)))
@@ -166,7 +174,7 @@ impl Call<'_> {
     }
 
     fn find_name(&self, from: i32, name: &[u8], follow: bool) -> io::Result<Resolved> {
-        self.shared.resolver.find(self.caller, from, name, follow)
+        self.search_as_root(name, || self.shared.resolver.find(self.caller, from, name, follow))
     }
 }
 

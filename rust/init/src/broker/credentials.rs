@@ -3,14 +3,14 @@
 use fumehood_sys::process::{set_file_ids, unshare_fs};
 use rustix::fs::{Gid, Mode, Uid};
 use rustix::io::{self, Errno};
-use rustix::process::umask;
+use rustix::process::{geteuid, umask};
 use rustix::thread::{
     CapabilitySet, CapabilitySets, capabilities, set_capabilities, set_thread_groups,
     set_thread_res_gid, set_thread_res_uid,
 };
 
 use super::caller::Status;
-use crate::capabilities::ROOT_CAPABILITIES;
+use crate::capabilities::{OVER_FILES, ROOT_CAPABILITIES};
 
 /// The capabilities that are raised only to read the caller's memory and the guard's files.
 const OWN: CapabilitySet = CapabilitySet::SYS_PTRACE.union(CapabilitySet::DAC_OVERRIDE);
@@ -30,7 +30,9 @@ impl Credentials {
         let commands = if has_users { ROOT_CAPABILITIES } else { CapabilitySet::empty() };
         let sending =
             if intercepts_sockets { CapabilitySet::SYS_ADMIN } else { CapabilitySet::empty() };
-        let permitted = commands | OWN | PORTS | sending;
+        // See `root_rights.rs`.
+        let lent = if geteuid().is_root() { OVER_FILES } else { CapabilitySet::empty() };
+        let permitted = commands | OWN | PORTS | sending | lent;
         let inheritable = CapabilitySet::empty();
         set_capabilities(None, CapabilitySets { effective: commands, permitted, inheritable })
     }

@@ -25,12 +25,15 @@ mod ports;
 mod publish;
 mod recorder;
 mod resolver;
+mod root_rights;
 mod sendmsg;
 mod session;
+mod set_id;
 mod setattr;
 mod sockets;
 mod staging;
 mod tracer;
+mod unmapped_ids;
 mod waiter;
 
 use std::ffi::OsString;
@@ -261,7 +264,8 @@ impl Shared {
     }
 
     fn is_brokered(&self, path: &Path) -> bool {
-        self.mounts.above(path).next().is_some_and(|(_, is_brokered)| *is_brokered)
+        let mount = self.mounts.above(path).next();
+        mount.is_some_and(|(_, is_brokered)| *is_brokered || root_rights::has_given_away())
     }
 
     /// Publishes the staged files that nobody writes any more.

@@ -6,8 +6,8 @@ use fumehood_guard::git::layout::GitFile;
 use fumehood_guard::{Class, View, files};
 use fumehood_protocol::seccomp::Intent;
 use rustix::fs::{
-    Access, AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, accessat, fcntl_setfl, fstatfs,
-    makedev, open, openat,
+    Access, AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Uid, accessat, fchown, fcntl_setfl,
+    fstatfs, makedev, open, openat,
 };
 use rustix::io::{self, Errno};
 
@@ -43,6 +43,7 @@ impl Call<'_> {
             && self.caller.resolve.is_none()
             && !guarded.guard.may_hide_folders()
             && found.file.is_ok()
+            && !self.needs_root_rights(&found)
         {
             return Ok(Answer::Continue);
         }
@@ -276,6 +277,8 @@ impl Call<'_> {
         }
         let is_checkout = matches!(until, CheckWhen::CheckedOut(_));
         let file = guarded.staging.add(path, &content, mode, flags, until, self.recorder)?;
+        // Root's change leaves another user's file theirs.
+        let _ = existing.map(|(_, old)| fchown(&file, Some(Uid::from_raw(old.st_uid)), None));
         Ok(if is_checkout { Answer::Copy(file, false) } else { Answer::File(file) })
     }
 

@@ -11,7 +11,8 @@ use std::sync::{Arc, LazyLock};
 use fumehood_guard::Lock;
 use fumehood_guard::files::privileged;
 use fumehood_protocol::seccomp::{
-    self, COPY_DESCRIPTORS, IS_COPY, Intent, Level, NATIVE_ARCH, SOCKET_CALLS, SYNCS, Watch,
+    self, COPY_DESCRIPTORS, IS_COPY, Intent, Level, NATIVE_ARCH, SET_ID_RULE, SOCKET_CALLS, SYNCS,
+    Watch,
 };
 use fumehood_protocol::{Channel, Subject};
 use fumehood_sys::seccomp::{Listener, Notification};
@@ -210,7 +211,9 @@ impl Session<'_> {
             self.record(Subject::Refused(caller.args, false));
             return Err(Errno::NOSYS);
         }
-        if let Some(refusal) = call.refusal(&caller.args) {
+        // Under the guard, `check_set_id` decides by where the file is.
+        let is_final = |rule| !self.shared.filter.is_guarded || rule != Some(SET_ID_RULE);
+        if let Some(refusal) = call.refusal(&caller.args).filter(|it| is_final(it.rule)) {
             let path = program(caller, |it| std::fs::read_link(it));
             if caller.resolve.is_some() {
                 // The audit looks the rule up by the number.

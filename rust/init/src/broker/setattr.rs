@@ -24,7 +24,7 @@ impl Call<'_> {
     pub fn set_attr(&mut self, guarded: &mut GuardState, found: &Resolved) -> Handled {
         let path = &found.path;
         if let Some(staged) = guarded.staging.get(path) {
-            self.apply(staged.file()?.as_fd(), || staged.reopen(OFlags::WRONLY))?;
+            self.apply(found, staged.file()?.as_fd(), || staged.reopen(OFlags::WRONLY))?;
             return Ok(Answer::Done);
         }
         let (file, status) = found.existing()?;
@@ -47,7 +47,7 @@ impl Call<'_> {
             refusal.map_or(Ok(()), Err).map_err(denied(path))?;
             guarded.before_change(path)?;
         }
-        self.apply(file, || match FileType::from_raw_mode(status.st_mode) {
+        self.apply(found, file, || match FileType::from_raw_mode(status.st_mode) {
             FileType::RegularFile => {
                 self.shared.resolver.reopen(self.caller, found, OFlags::WRONLY)
             }
@@ -59,6 +59,7 @@ impl Call<'_> {
 
     fn apply(
         &self,
+        found: &Resolved,
         file: BorrowedFd,
         open: impl Fn() -> io::Result<std::os::fd::OwnedFd>,
     ) -> io::Result<()> {
@@ -97,6 +98,7 @@ impl Call<'_> {
             _ => {
                 let (name, value) =
                     (caller.string(rest[0])?, caller.memory(rest[1], rest[2] as usize)?);
+                self.check_attribute(found, &name)?;
                 let flags = XattrFlags::from_bits_retain(rest[3] as u32);
                 setxattr(link_to(file), as_path(&name), &value, flags)
             }

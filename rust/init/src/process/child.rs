@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use fumehood_protocol::seccomp::{Filter, Level};
+use fumehood_protocol::seccomp::{Filter, Level, SetId};
 use fumehood_protocol::{Channel, Command, Failure, Program, Report};
 use fumehood_sys::process::{Child, exec};
 use fumehood_sys::{seccomp, signal};
@@ -18,7 +18,10 @@ use rustix::process::{
     Resource, Rlimit, chdir, getrlimit, ioctl_tiocsctty, setrlimit, setsid, umask,
 };
 use rustix::stdio::{dup2_stderr, dup2_stdin, dup2_stdout};
-use rustix::thread::{CapabilitySet, CapabilitySets, CpuSet, sched_setaffinity, set_capabilities};
+use rustix::thread::{
+    CapabilitySet, CapabilitySets, CpuSet, capabilities, sched_setaffinity, set_capabilities,
+    set_keep_capabilities, set_no_new_privs,
+};
 
 use crate::broker::Handover;
 use crate::capabilities::ROOT_CAPABILITIES;
@@ -69,11 +72,12 @@ struct Filtered(Option<OwnedFd>, Filter);
 impl Confinement {
     fn install(&self, level: Level) -> Result<Filtered> {
         let filter = Filter { level, ..self.filter };
-        let installed = seccomp::install(self.init.filters.get(filter), true);
+        let installed = as_admin(|| seccomp::install(self.init.filters.get(filter), true));
         installed.map(|listener| Filtered(listener, filter)).step("install the seccomp filter")
     }
 
-    fn isolate(&self) -> Result<()> {
+    /// `runs_program` is false for a file call.
+    fn isolate(&self, runs_program: bool) -> Result<()> {
         for cgroup in &self.cgroups {
             rustix::io::write(cgroup, b"0").step("join a cgroup")?;
         }
@@ -83,26 +87,53 @@ impl Confinement {
         // They only tell programs how to size themselves, and may have gone offline.
         let _ = self.processors.map(|it| sched_setaffinity(None, &it));
         setsid().step("start a session")?;
-        let (kept, none) = (self.init.capabilities(), CapabilitySet::empty());
-        let sets = CapabilitySets { effective: kept, permitted: kept, inheritable: none };
-        set_capabilities(None, sets).step("drop capabilities")?;
+        self.drop_capabilities(runs_program).step("drop capabilities")?;
         let most = [self.processes, getrlimit(Resource::Nproc).maximum].into_iter().flatten().min();
         setrlimit(Resource::Nproc, Rlimit { current: most, maximum: most })
             .step("limit processes")?;
         signal::block_all(false).step("unblock signals")
     }
+
+    fn drop_capabilities(&self, runs_program: bool) -> rustix::io::Result<()> {
+        let mut effective = self.init.capabilities();
+        let permitted = if self.init.as_root && self.filter.set_id == SetId::Both && runs_program {
+            // Setuid programs are to work. Without `no_new_privs`, a filter takes `SYS_ADMIN`, so
+            // that outlasts a change of user. It is not in the bounding set, and ends at the exec.
+            set_keep_capabilities(true)?;
+            effective | CapabilitySet::SYS_ADMIN
+        } else {
+            set_no_new_privs(true)?;
+            effective -= CapabilitySet::SETFCAP;
+            effective
+        };
+        let inheritable = CapabilitySet::empty();
+        set_capabilities(None, CapabilitySets { effective, permitted, inheritable })
+    }
+}
+
+/// Runs `install` with `SYS_ADMIN`, if the process has kept that.
+fn as_admin<T>(install: impl FnOnce() -> rustix::io::Result<T>) -> rustix::io::Result<T> {
+    let before = capabilities(None)?;
+    if !before.permitted.contains(CapabilitySet::SYS_ADMIN) {
+        return install();
+    }
+    let effective = before.effective | CapabilitySet::SYS_ADMIN;
+    set_capabilities(None, CapabilitySets { effective, ..before })?;
+    let installed = install();
+    set_capabilities(None, before).and(installed)
 }
 
 /// Returns the exit code, unless it execs.
 pub fn run(child: &Child, task: &ChildTask, confinement: &Confinement) -> i32 {
     match task {
         ChildTask::Now(launch) => {
-            let started =
-                confinement.isolate().and_then(|()| begin(child, launch, confinement, None));
+            let isolated =
+                confinement.isolate(matches!(launch.command.program, Program::Exec { .. }));
+            let started = isolated.and_then(|()| begin(child, launch, confinement, None));
             started.unwrap_or_else(|failure| report_not_started(launch, 125, failure))
         }
         ChildTask::Later(requests) => {
-            let isolated = confinement.isolate();
+            let isolated = confinement.isolate(true);
             let closed = child.close_all_but(&[requests.as_fd()]).step("close descriptors");
             let filtered =
                 isolated.and(closed).and_then(|()| confinement.install(confinement.filter.level));
@@ -178,7 +209,7 @@ fn execute(
         Ok(report_not_started(launch, if errno == Errno::NOENT { 127 } else { 126 }, failure))
     };
     let cwd = Path::new(&launch.command.cwd);
-    access(cwd.join("."), Access::EXEC_OK).step_at("enter", cwd)?;
+    access(cwd.join("."), Access::EXEC_OK).map_err(|errno| not_entered(cwd, errno))?;
     let Some(program) = find(name, env, cwd) else { return refuse(Errno::NOENT) };
     let path = CString::new(program.as_os_str().as_bytes()).step("name the program")?;
 
@@ -196,6 +227,14 @@ fn execute(
     refuse(errno)
 }
 
+/// Root has no capabilities, and the broker cannot change a process's folder for it.
+fn not_entered(cwd: &Path, errno: Errno) -> Failure {
+    let is_root_shut_out = errno == Errno::ACCESS && rustix::process::getuid().is_root();
+    let cure = " (root needs the right to search there; give it with: setfacl -m u:root:x FOLDER)";
+    let step = format!("enter {}{}", cwd.display(), if is_root_shut_out { cure } else { "" });
+    Failure { step, errno: errno.raw_os_error() }
+}
+
 /// Sends the seccomp listener to the broker and closes it. If it stayed open here, later calls
 /// would hang when the broker has gone.
 fn hand_over(launch: &Launch, Filtered(listener, filter): Filtered, program: &Path) -> Result<()> {
@@ -203,7 +242,8 @@ fn hand_over(launch: &Launch, Filtered(listener, filter): Filtered, program: &Pa
     let sent = listener.map(|listener| launch.broker.send(&handover, &[listener.as_fd()]));
     sent.unwrap_or(Ok(())).step("reach the broker")?;
     if filter.intercepts_sockets {
-        seccomp::install(&after_handover(), false).step("install the seccomp filter")?;
+        as_admin(|| seccomp::install(&after_handover(), false))
+            .step("install the seccomp filter")?;
     }
     Ok(())
 }

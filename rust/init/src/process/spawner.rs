@@ -126,6 +126,8 @@ impl Spawner {
 }
 
 /// Makes sure that no `exec` below this thread gains another capability, not even as uid 0.
+///
+/// Where root keeps some, each child decides on `no_new_privs`, which `sudo` cannot work under.
 fn drop_privileges(kept: CapabilitySet) -> Result<()> {
     let all = (0..64).map(|number| CapabilitySet::from_bits_retain(1 << number));
     for capability in all.filter(|capability| !kept.contains(*capability)) {
@@ -134,9 +136,10 @@ fn drop_privileges(kept: CapabilitySet) -> Result<()> {
             result => result.step("drop capabilities")?,
         }
     }
-    if kept.is_empty() {
-        set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED).step("disarm uid 0")?;
+    if !kept.is_empty() {
+        return Ok(());
     }
+    set_capabilities_secure_bits(Bits::NO_ROOT | Bits::NO_ROOT_LOCKED).step("disarm uid 0")?;
     set_no_new_privs(true).step("set no_new_privs")
 }
 

@@ -26,7 +26,9 @@ pub fn switch_to(who: &str) -> Result<Vec<CString>> {
     let (name, own_group, home) =
         row.as_ref().map_or((user, "0", "/"), |row| (&row[0], &row[3], &row[5]));
     let gid = Gid::from_raw(find(&groups, group.unwrap_or(own_group))?.0);
-    let joined = groups.iter().filter(|row| row[3].split(',').any(|member| member == name));
+    // As in Docker, naming a group leaves the user in no other.
+    let is_member = |row: &&Vec<String>| row[3].split(',').any(|member| member == name);
+    let joined = groups.iter().filter(is_member).filter(|_| group.is_none());
     let joined = joined.filter_map(|row| find(&[], &row[2]).ok()).map(|(id, _)| Gid::from_raw(id));
 
     let (uid, joined) = (Uid::from_raw(uid), Vec::from_iter(joined.chain([gid])));

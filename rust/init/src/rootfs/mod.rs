@@ -5,6 +5,7 @@
 
 pub mod landlock;
 mod overlay;
+pub mod own_mounts;
 
 use std::fs::File;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
@@ -55,6 +56,10 @@ impl Root {
         let private_tmpfs =
             storage.map_or_else(|| memory(&options), Ok).step("make private storage")?;
         let root = Self { top, private_tmpfs, is_image: image.is_some() };
+        own_mounts::add(&root.private_tmpfs).step("make private storage")?;
+        if root.is_image {
+            own_mounts::add(&root.top).step("mount the image")?;
+        }
         mount(&root.private_tmpfs, &root.top, Path::new("proc")).step("mount private storage")?;
         allow_existing(mkdirat(&root.private_tmpfs, "folder", Mode::empty()))
             .step("make a mask")?;
@@ -93,7 +98,9 @@ impl Root {
                 let target = make(folder, name, true).and_then(|()| open(folder, name));
                 let mounted =
                     target.and_then(|target| overlay::mount(layered, &target, step.access));
-                return mounted.step_at("mount an overlay on", path);
+                mounted.step_at("mount an overlay on", path)?;
+                let note = || open(folder, name).and_then(|top| own_mounts::add(&top));
+                return if self.is_image { note().step_at("open", path) } else { Ok(()) };
             }
             Source::Host(file) => self.host(file, step.access),
             Source::Private => self.private(path, step.access),

@@ -13,6 +13,12 @@ use rustix::process::chdir;
 use crate::rootfs::{open, verify_inode};
 
 pub fn mount(overlay: &Overlay, target: &OwnedFd, access: Access) -> io::Result<()> {
+    let mut flags = MountFlags::NOSUID;
+    flags.set(MountFlags::NOEXEC, !access.exec);
+    mount_with(overlay, target, flags)
+}
+
+fn mount_with(overlay: &Overlay, target: &OwnedFd, flags: MountFlags) -> io::Result<()> {
     let folder = |path: &OsString| open(CWD, Path::new(path));
     let mut lower: Vec<_> = overlay.layers.sealed.iter().map(folder).collect::<io::Result<_>>()?;
     lower.push(verify_inode(folder(&overlay.base.path)?, &overlay.base)?);
@@ -34,14 +40,13 @@ pub fn mount(overlay: &Overlay, target: &OwnedFd, access: Access) -> io::Result<
         name(&scratch)
     );
     let options = CString::new(options).map_err(|_| Errno::INVAL)?;
-    let mut flags = MountFlags::NOSUID | MountFlags::NODEV;
-    flags.set(MountFlags::NOEXEC, !access.exec);
-    rustix::mount::mount("overlay", name(target), "overlay", flags, &*options)
+    rustix::mount::mount("overlay", name(target), "overlay", flags | MountFlags::NODEV, &*options)
 }
 
 /// Mounts on `/`, and returns the new top.
 pub fn mount_as_root(image: &Overlay, slash: &OwnedFd) -> io::Result<OwnedFd> {
-    mount(image, slash, Access::WRITE_EXEC)?;
+    // This is the one mount on which setuid programs and file capabilities take effect.
+    mount_with(image, slash, MountFlags::empty())?;
     // "/" starts beneath what is mounted on it, but any step from there lands on top.
     let top = open(CWD, Path::new("/.."))?;
     let is_image = fstatfs(&top)?.f_type == libc::OVERLAYFS_SUPER_MAGIC

@@ -59,13 +59,17 @@ pub enum Level {
     Trace,
 }
 
-/// Which of the setuid and setgid bits a command may set.
+pub const SET_ID_RULE: &str = "seccomp: the setuid and setgid bits";
+
+/// Which of the setuid and setgid bits seccomp lets a command set.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum SetId {
+    /// For root on the host.
     Neither,
     /// For an ordinary user, whose shared folders need it.
     Group,
-    /// Where nothing that is written reaches the host as it is.
+    /// Where nothing that is written reaches the host as it is, and in an image, whose broker keeps
+    /// them off the host.
     Both,
 }
 
@@ -97,6 +101,14 @@ pub struct Filter {
     pub intercepts_sockets: bool,
     pub exec_allowlist: bool,
     pub set_id: SetId,
+}
+
+impl Filter {
+    /// Whether commands are root on the host without its capabilities, which the broker then uses
+    /// for them in the writable mounts.
+    pub fn serves_root(self) -> bool {
+        self.is_guarded && self.set_id == SetId::Neither
+    }
 }
 
 /// A test of the low 32 bits of the argument at an index.

@@ -5,7 +5,7 @@
 use libc::{EAFNOSUPPORT, EBUSY, EPERM, EPROTONOSUPPORT};
 
 use super::Test::{self, AnyBit, Is, IsNot};
-use super::{Filter, Refusal, SetId, Syscall};
+use super::{Filter, Refusal, SET_ID_RULE, SetId, Syscall};
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -95,15 +95,23 @@ pub fn all(set_id: SetId) -> Vec<(&'static str, Refusal)> {
         let when: Vec<_> = [Is(0, family as u32)].into_iter().chain(others).collect();
         refuse(sockets, &when, EPROTONOSUPPORT, Some("seccomp: socket protocol"));
     }
+    // Root in an image has the capability for these. `ping` falls back, so they are not recorded.
+    for family in [libc::AF_INET, libc::AF_INET6] {
+        // The kernel turns the obsolete type 10, `SOCK_PACKET`, into a socket of `AF_PACKET`.
+        for kind in [libc::SOCK_RAW as u32, 10] {
+            refuse(sockets, &[Is(0, family as u32), Test::Masked(1, 0xf, kind)], EPERM, None);
+        }
+    }
 
-    // Such a file would give the caller's rights to whoever runs it on the host.
+    // Such a file would give the caller's rights to whoever runs it on the host. Under the guard
+    // the broker decides instead, by where the file is.
     let bits = match set_id {
         SetId::Neither => libc::S_ISUID | libc::S_ISGID,
         SetId::Group => libc::S_ISUID,
         SetId::Both => return list,
     };
     let creates = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
-    let rule = Some("seccomp: the setuid and setgid bits");
+    let rule = Some(SET_ID_RULE);
     refuse("chmod fchmod creat mknod", &[AnyBit(1, bits)], EPERM, rule);
     refuse("fchmodat fchmodat2 mknodat", &[AnyBit(2, bits)], EPERM, rule);
     refuse("open", &[AnyBit(1, creates), AnyBit(2, bits)], EPERM, rule);

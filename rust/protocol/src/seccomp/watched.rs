@@ -78,6 +78,10 @@ impl Syscall {
             "sendto" | "sendmmsg" => watched.or(Some(vec![Test::AnyBit(3, FAST_OPEN)])),
             "sendmsg" => Some(vec![Test::AnyBit(2, FAST_OPEN)]),
             "fstat" | "newfstatat" if filter.is_guarded => watched.or(Some(vec![IS_COPY])),
+            "access" | "faccessat" | "faccessat2" if filter.serves_root() => {
+                let mode = if self.name == "access" { 1 } else { 2 };
+                watched.or(Some(vec![Test::AnyBit(mode, (libc::R_OK | libc::W_OK) as u32)]))
+            }
             name if filter.intercepts_syncs && SYNCS.contains(&name) => Some(Vec::new()),
             // Its flags lie in memory, where the filter cannot test them.
             "openat2" => (filter.is_guarded || filter.level >= Level::Changes).then(Vec::new),

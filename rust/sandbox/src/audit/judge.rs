@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use fumehood_guard::walk::{Walked, walk};
-use fumehood_protocol::seccomp::{Intent, SetId, Syscall, X32_BIT};
+use fumehood_protocol::seccomp::{Intent, SET_ID_RULE, Syscall, X32_BIT};
 use fumehood_protocol::{Denial, RESOLVER, Subject};
 
 use super::{Action, Audit, Basis, Event, MAX_REMEMBERED};
@@ -52,12 +52,15 @@ impl Audit {
             }
             Subject::Refused(args, _) => {
                 let rule = call?.refusal(&args)?.rule.unwrap_or("seccomp");
-                let mut event = refused(call?.name, Reason::Seccomp, rule);
-                if SetId::Group.lookup(number).is_some_and(|it| it.refusal(&args).is_none()) {
-                    event.verdict.advice =
-                        "to set the setgid bit, run as a user other than root".into();
-                }
-                event
+                refused(call?.name, Reason::Seccomp, rule)
+            }
+            Subject::SetId => refused(call?.name, Reason::Seccomp, SET_ID_RULE),
+            Subject::UnmappedId(id) => {
+                let rule = format!("the id {id} is not among your subordinate ids");
+                let advice = "install newuidmap (the package uidmap), give yourself a large enough \
+                              range in /etc/subuid and /etc/subgid, and restart the daemon";
+                let verdict = Verdict::new(Reason::Immutable, rule).with_advice(advice.into());
+                enforced(Event::new(Action::Syscall, call?.name, verdict))
             }
             Subject::Denied(intent, path, denial) => {
                 enforced(Event::new(action(intent), path, Verdict::of(&denial, intent)))

@@ -101,6 +101,13 @@ impl Plan {
                 .iter()
                 .for_each(|it| plan.layout.show(&on_host(&it.path), access, Origin::ConfinedJob));
         }
+        // No other user can enter the daemon's state, so an image's files keep their modes there.
+        let is_in_state = |path: &Path| {
+            spec.hidden.iter().any(|it| on_host(path).path.starts_with(on_host(it).path))
+        };
+        if spec.write.iter().all(|it| is_in_state(&it.path)) {
+            plan.filter.set_id = SetId::Both;
+        }
         Ok(plan)
     }
 
@@ -155,7 +162,7 @@ impl Plan {
         self.writes_through = layout
             .entries()
             .any(|(_, it)| it.is_writable() && matches!(it.source, Source::Host(_)));
-        if (self.image.is_some() || !self.filter.is_guarded) && !self.writes_through {
+        if self.image.is_some() || !self.filter.is_guarded {
             self.filter.set_id = SetId::Both;
         }
         if spec.level == Level::Off && self.has_overlay {
