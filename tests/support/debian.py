@@ -69,6 +69,29 @@ def _bootstrap(release: str, tarball: Path) -> None:
         os.rename(f"{work}/root.tar", tarball)
 
 
+def package_layer(*names: str) -> Path:
+    """A layer with these packages, and all that they need beyond the root, in `/debs`."""
+    tarball = debian_root().with_suffix(f".{'+'.join(names)}.tar")
+    if tarball.exists():
+        return tarball
+    if os.geteuid() != 0:
+        pytest.skip(f"only root can build {tarball}; run the tests as root once")
+    with tempfile.TemporaryDirectory(dir=FIXTURES) as work:
+        status = "./var/lib/dpkg/status"
+        subprocess.run(["tar", "xf", debian_root(), status], cwd=work, check=True)
+        os.makedirs(f"{work}/debs/partial")
+        command = [program("apt-get"), "install", "-qqyd", "--no-install-recommends", *names]
+        settings = {"State::status": f"{work}/{status}", "Cache::archives": f"{work}/debs"}
+        settings |= {"Cache::pkgcache": "", "Cache::srcpkgcache": ""}
+        command += [f"-oDir::{key}={value}" for key, value in settings.items()]
+        subprocess.run(command, check=True, capture_output=True)
+        debs = [entry(f"debs/{it.name}", it.read_bytes()) for it in Path(work).glob("debs/*.deb")]
+        Path(work, "layer.tar").write_bytes(tar(*debs))
+        os.chmod(f"{work}/layer.tar", 0o644)
+        os.rename(f"{work}/layer.tar", tarball)
+    return tarball
+
+
 def entry(name: str, data: bytes = b"", **fields: object) -> Entry:
     """A file, or a folder if the name ends in a slash. `fields` are those of `TarInfo`."""
     info = tarfile.TarInfo(name)
@@ -166,8 +189,11 @@ def skopeo_copy(source: str, destination: str, home: Path, *options: str) -> Non
 
 
 @contextmanager
-def registry(layout: Path, home: Path) -> Iterator[str]:
-    """Serves a layout's image on loopback and gives its name, which works with `home` as HOME."""
+def registry(layout: Path, home: Path, login: tuple[str, str] | None = None) -> Iterator[str]:
+    """Serves a layout's image on loopback and gives its name, which works with `home` as HOME.
+
+    `login` is the `USER:PASSWORD` that it asks for, and the same as a line of htpasswd's.
+    """
     command = [program("docker-registry"), "serve", "config.yml"]
     with tempfile.TemporaryDirectory() as work, open(f"{work}/log", "w") as log:
         settings = {
@@ -175,6 +201,9 @@ def registry(layout: Path, home: Path) -> Iterator[str]:
             "storage": {"filesystem": {"rootdirectory": f"{work}/data"}},
             "http": {"addr": "127.0.0.1:0"},
         }
+        if login:
+            Path(work, "htpasswd").write_text(login[1])
+            settings["auth"] = {"htpasswd": {"realm": "test", "path": f"{work}/htpasswd"}}
         Path(work, "config.yml").write_text(json.dumps(settings))
         with subprocess.Popen(command, cwd=work, env={}, stdout=log, stderr=log) as server:
             try:
@@ -184,7 +213,8 @@ def registry(layout: Path, home: Path) -> Iterator[str]:
                     f'[[registry]]\nlocation = "{address}"\ninsecure = true\n'
                 )
                 name = f"{address}/test:latest"
-                skopeo_copy(f"oci:{layout}", f"docker://{name}", home)
+                options = [f"--dest-creds={login[0]}"] if login else []
+                skopeo_copy(f"oci:{layout}", f"docker://{name}", home, *options)
                 yield name
             finally:
                 server.kill()

@@ -12,6 +12,15 @@ from fumehood.errors import Unavailable
 # The size of `sockaddr_un.sun_path`, less its NUL.
 _LONGEST_SOCKET_PATH = 107
 
+# The paths by which skopeo finds the user's logins to registries, and the roots that it trusts.
+LOGIN_VARIABLES = (
+    "REGISTRY_AUTH_FILE",
+    "DOCKER_CONFIG",
+    "XDG_RUNTIME_DIR",
+    "XDG_CONFIG_HOME",
+    "SSL_CERT_FILE",
+)
+
 
 @dataclass(frozen=True)
 class StatePaths:

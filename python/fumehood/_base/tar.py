@@ -18,6 +18,9 @@ MAX_HEADERS = 256 << 20
 # Every path is remembered, and one deep name makes hundreds.
 MAX_NAMES = 128 << 20
 
+# The start of a pax key that holds an extended attribute.
+XATTR = "SCHILY.xattr."
+
 FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _NODES = (tarfile.CHRTYPE, tarfile.BLKTYPE, tarfile.FIFOTYPE)
 _FILES = (tarfile.REGTYPE, tarfile.AREGTYPE, tarfile.CONTTYPE)
@@ -86,13 +89,14 @@ def _extension(kind: bytes, data: bytes) -> dict[str, str]:
         key, _, value = os.fsdecode(data[space + 1 : end - 1]).partition("=")
         if key.startswith("GNU.sparse."):
             raise OSError(errno.ENOTSUP, "sparse members are not read; pack without --sparse")
-        if key in ("path", "linkpath", "size", "uid", "gid", "mtime"):
+        if key in ("path", "linkpath", "size", "uid", "gid", "mtime") or key.startswith(XATTR):
             fields[key] = value
         start = end
     return fields
 
 
 def _extend(member: tarfile.TarInfo, fields: dict[str, str]) -> None:
+    member.pax_headers = {key: value for key, value in fields.items() if key.startswith(XATTR)}
     member.name = fields.get("path", member.name)
     member.linkname = fields.get("linkpath", member.linkname)
     member.uid = int(fields.get("uid", member.uid))
@@ -107,6 +111,8 @@ def _extend(member: tarfile.TarInfo, fields: dict[str, str]) -> None:
 
 class TarExtractor:
     """A folder that takes members. It follows no symlink, and replaces no folder."""
+
+    skipped_types: tuple[bytes, ...] = _NODES
 
     def __init__(self, folder: str, limit: int | None) -> None:
         self._root = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
@@ -162,6 +168,10 @@ class TarExtractor:
     def own(self, chown: Callable[[int, int], None], member: tarfile.TarInfo) -> None:
         """Gives a new entry its owner."""
 
+    def set_mode(self, descriptor: int, member: tarfile.TarInfo) -> None:
+        """Called once the entry has its owner. The set-id bits are left out."""
+        os.fchmod(descriptor, member.mode & 0o1777)
+
     @contextmanager
     def enter(self, parts: list[str], *, create: bool = False) -> Iterator[tuple[int, str]]:
         """Opens a folder. Its real path comes with it: empty for the top, else ending in "/"."""
@@ -211,7 +221,9 @@ class TarExtractor:
         self, member: tarfile.TarInfo, stream: Readable, parent: int, name: str, path: str
     ) -> None:
         self.clear_place(parent, name, path, member)
-        if member.type in _NODES or (member.islnk() and member.linkname in self._skipped):
+        if member.type in self.skipped_types or (
+            member.islnk() and member.linkname in self._skipped
+        ):
             self._skipped.add(member.name)
             return
         self._skipped.discard(member.name)
@@ -244,6 +256,13 @@ class TarExtractor:
                 if not self.linkable(above + name):
                     raise OSError(errno.EPERM, "a hard link to what is not in the archive")
                 os.link(name, draft, src_dir_fd=source, dst_dir_fd=parent, follow_symlinks=False)
+        elif member.isfifo():
+            os.mkfifo(draft, 0o600, dir_fd=parent)
+            pipe = os.open(draft, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=parent)
+            try:
+                self._describe(pipe, member)
+            finally:
+                os.close(pipe)
         else:
             flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_NOFOLLOW
             with open(os.open(draft, flags, 0o600, dir_fd=parent), "wb") as file:
@@ -253,7 +272,7 @@ class TarExtractor:
 
     def _describe(self, descriptor: int, member: tarfile.TarInfo) -> None:
         self.own(lambda *ids: os.fchown(descriptor, *ids), member)
-        os.fchmod(descriptor, member.mode & 0o1777)
+        self.set_mode(descriptor, member)
         os.utime(descriptor, (member.mtime, member.mtime))
 
 

@@ -14,7 +14,7 @@ from contextlib import suppress
 from importlib.util import find_spec
 from typing import NamedTuple
 
-from fumehood._base.state_paths import StatePaths, reachable
+from fumehood._base.state_paths import LOGIN_VARIABLES, StatePaths, reachable
 from fumehood.errors import Unavailable
 
 # `-IS` drops PYTHONPATH and the `.pth` files, by which a project's own code would come in.
@@ -34,6 +34,7 @@ _PACKAGES = (
 )
 _SCOPE = ("--property=Delegate=yes", "--property=TasksMax=infinity")
 _BUS = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
+_KEPT = ("HOME", "LD_LIBRARY_PATH", *LOGIN_VARIABLES)
 _START_TIMEOUT = 60
 
 
@@ -92,7 +93,10 @@ def command(paths: StatePaths, mode: str, options: Mapping[str, object]) -> list
 
 def environment() -> dict[str, str]:
     """All that the daemon inherits. It outlives its caller, and must not hold their secrets."""
-    kept = {name: os.environ[name] for name in ("HOME", "LD_LIBRARY_PATH") if name in os.environ}
+    kept = {name: os.environ[name] for name in _KEPT if name in os.environ}
+    # The daemon's own folder is "/".
+    for name in kept.keys() & set(LOGIN_VARIABLES):
+        kept[name] = kept[name] and os.path.abspath(kept[name])
     return kept | {"GRPC_ENABLE_FORK_SUPPORT": "0"}
 
 

@@ -69,6 +69,17 @@ def test_zstd_needs_its_program(images, jobs, folder):
 
 
 @pytest.mark.once
+def test_zstd_may_begin_and_end_with_a_skippable_frame(images, folder, monkeypatch):
+    def compress(data, *_, **__):
+        packed = subprocess.check_output([debian.program("zstd")], input=data)
+        skippable = b"\x5e\x2a\x4d\x18\x04\0\0\0skip"
+        return skippable + packed + skippable
+
+    monkeypatch.setattr(debian.gzip, "compress", compress)
+    check(images.get(str(oci_layout(folder / "layout", LAYERS, CONFIG))))
+
+
+@pytest.mark.once
 def test_several_images_need_a_tag(images, folder):
     layout = folder / "layout"
     oci_index(layout, a=oci_manifest(layout, [ONE]), b=oci_manifest(layout, [TWO]))
@@ -199,7 +210,13 @@ def test_debian_from_a_registry_is_what_tar_unpacks(images, folder, monkeypatch)
     def listing(top):
         found = {path.relative_to(top): path.lstat() for path in top.rglob("*")}
         return {
-            path: (s.st_mode & ~0o6000, s.st_nlink, s.st_uid, s.st_gid, s.st_mtime)
+            path: (
+                s.st_mode & ~(0o6000 if os.geteuid() else 0),
+                s.st_nlink,
+                s.st_uid,
+                s.st_gid,
+                s.st_mtime,
+            )
             for path, s in found.items()
             if not (top / path).is_char_device() or (top / path).is_symlink()
         }

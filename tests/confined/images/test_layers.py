@@ -92,6 +92,7 @@ def test_any_type_replaces_any_other(flatten):
         0o100644: [entry("x")],
         0o040755: [entry("x/"), entry("x/inner/")],
         0o120777: [symlink("x", "elsewhere")],
+        0o010644: [entry("x", type=b"6")],
         None: [entry("x", type=b"3"), hard_link("y", "x")],
     }
     for (_, lower), (mode, upper) in itertools.product(kinds.items(), repeat=2):
@@ -106,16 +107,18 @@ def test_hard_link_keeps_the_file_that_a_later_layer_replaces(flatten):
 
 
 def test_attributes(flatten):
-    xattr = {"SCHILY.xattr.user.overlay.opaque": "y"}
+    xattr = {"SCHILY.xattr.user.overlay.opaque": "y", "SCHILY.xattr.user.note": "a=\0\udcff"}
     lower = [entry("shut/", mode=0o555, mtime=7, pax_headers=xattr), entry("tmp/", mode=0o700)]
     upper = [entry("shut/su", mode=0o6755, uid=5, gid=6), entry("tmp/", mode=0o3777, uid=5, gid=6)]
 
     root = flatten(lower, [*upper, entry("link", type=b"2", linkname="shut", uid=5, gid=6)])
 
     modes = [(root / name).stat().st_mode & 0o7777 for name in ("shut", "shut/su", "tmp")]
-    assert modes == [0o555, 0o755, 0o1777]
+    # Without its owner, a program loses its set-id bits.
+    assert modes == [0o555, 0o6755 if os.geteuid() == 0 else 0o755, 0o3777]
     assert (root / "shut").stat().st_mtime == 7
     assert "user.overlay.opaque" not in os.listxattr(root / "shut")
+    assert os.getxattr(root / "shut", "user.note") == b"a=\0\xff"
     owners = {(root / name).lstat()[4:6] for name in ("shut/su", "tmp", "link")}
     assert owners == {(5, 6) if os.geteuid() == 0 else (os.geteuid(), os.getegid())}
 

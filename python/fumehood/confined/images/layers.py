@@ -5,16 +5,19 @@ import os
 import stat
 from collections.abc import Callable
 from contextlib import suppress
-from tarfile import TarInfo
+from tarfile import BLKTYPE, CHRTYPE, TarInfo
 
-from fumehood._base.tar import FOLDER, Readable, TarExtractor, members
+from fumehood._base.tar import FOLDER, XATTR, Readable, TarExtractor, members
 
 _WHITEOUT = ".wh."
 _OPAQUE = ".wh..wh..opq"
+_SYSTEM_ATTRIBUTES = ("security.capability", "system.posix_acl_access", "system.posix_acl_default")
 
 
 class LayerExtractor(TarExtractor):
     """A tree in which names and symlinks mean what they would if it were `/`."""
+
+    skipped_types = (CHRTYPE, BLKTYPE)
 
     def apply(self, layer: Readable) -> None:
         self.written.clear()
@@ -39,6 +42,17 @@ class LayerExtractor(TarExtractor):
             # The id is not mapped, so the entry stays the user's own.
             if error.errno not in (errno.EINVAL, errno.EPERM):
                 raise
+
+    def set_mode(self, descriptor: int, member: TarInfo) -> None:
+        for key, value in member.pax_headers.items():
+            if _is_kept(name := key.removeprefix(XATTR)):
+                _set_attribute(descriptor, name, os.fsencode(value))
+        mode, found = member.mode & 0o7777, os.fstat(descriptor)
+        # A program whose owner is not mapped must not come to run as root.
+        if not member.isdir():
+            mode &= ~stat.S_ISUID if found.st_uid != member.uid else mode
+            mode &= ~stat.S_ISGID if found.st_gid != member.gid else mode
+        os.fchmod(descriptor, mode)
 
     def admit(self, parts: list[str], member: TarInfo) -> bool:
         if parts[-1].startswith(_WHITEOUT):
@@ -71,6 +85,21 @@ class LayerExtractor(TarExtractor):
         if path not in spare:
             os.rmdir(name, dir_fd=parent)
             self.folders.pop(path, None)
+
+
+def _is_kept(attribute: str) -> bool:
+    # overlayfs would obey its own, and security labels belong to the machine that made the layer.
+    is_users = attribute.startswith("user.") and not attribute.startswith("user.overlay.")
+    return is_users or attribute in _SYSTEM_ATTRIBUTES
+
+
+def _set_attribute(descriptor: int, name: str, value: bytes) -> None:
+    try:
+        os.setxattr(descriptor, name, value)
+    except OSError as error:
+        # As in Docker, the filesystem or the kind of file may take none, or an id is not mapped.
+        if error.errno not in (errno.ENOTSUP, errno.EPERM, errno.EINVAL):
+            raise
 
 
 def _is_folder(parent: int, name: str) -> bool:

@@ -7,6 +7,7 @@ unpack  KIND PATH TAG SCRATCH ROOT ID   verifies the layers, and flattens them i
 import gzip
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,7 +22,8 @@ from fumehood.confined.images.manifests import Blob, Contents, find
 from fumehood.confined.images.sources import GZIP, MAX_BYTES, Hashed, Source
 from fumehood.errors import PolicyError
 
-_ZSTD = b"\x28\xb5\x2f\xfd"
+# A frame of data, or a skippable one.
+_ZSTD = re.compile(rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18")
 
 
 def main(arguments: list[str]) -> int:
@@ -53,7 +55,8 @@ def _summary(contents: Contents) -> dict[str, object]:
     if any(b"\0" in text.encode() for text in (*variables, cwd, user)):
         raise ValueError("a setting holds a NUL")
     env = dict(text.split("=", 1) for text in variables if text.find("=") > 0)
-    return {"id": contents.id, "env": env, "cwd": os.path.join("/", cwd), "user": user}
+    cwd = os.path.join("/", cwd)
+    return {"id": contents.id, "env": env, "cwd": cwd, "user": user, "config": contents.settings}
 
 
 def _unpack(source: Source, contents: Contents, scratch: str, root: str, identity: str) -> None:
@@ -78,7 +81,7 @@ def _uncompressed(source: Source, blob: Blob, scratch: str) -> Iterator[Readable
     with source.open(blob.name) as file:
         if magic.startswith(GZIP):
             yield gzip.GzipFile(fileobj=file, mode="rb")  # type: ignore[call-overload]
-        elif magic == _ZSTD:
+        elif _ZSTD.fullmatch(magic):
             yield from _through_zstd(file, scratch)
         else:
             yield file

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import hashlib
+import io
 import json
 import os
 import secrets
@@ -11,7 +12,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import IO, Any
@@ -147,6 +148,7 @@ class LiveSandbox:
         self.core, self.workspace = core, core.workspace
         caller, provided = self.policy.caller, dict(core.environment)
         self._home = provided["HOME"]
+        self._may_lack_cwd = bool(self.image and self.image.cwd != "/")
         inside = caller.cwd and f"{caller.cwd}/".startswith(f"{self.workspace}/")
         self._cwd = caller.cwd if caller.cwd and inside else self.workspace
         if image := self.image:
@@ -154,7 +156,9 @@ class LiveSandbox:
             del provided["HOME"]
             passed = {name: it for name, it in caller.env.items() if name in _PASSED_INTO_AN_IMAGE}
             variables = passed | image.env
-            if image.cwd != "/" and os.path.lexists(f"{image.root}/{image.cwd}"):
+            if self.policy.mode == "image":
+                self.workspace = self._cwd = image.cwd
+            elif image.cwd != "/":
                 self._cwd = image.cwd
         else:
             variables = {"USER": self.spec.user, "LOGNAME": self.spec.user, **caller.env}
@@ -163,7 +167,7 @@ class LiveSandbox:
 
     @property
     def overlay(self) -> LayerStack:
-        if not self.stack or WORKSPACE not in self.stack.trees:
+        if not self.stack or (WORKSPACE not in self.stack.trees and self.policy.mode != "image"):
             raise InvalidRequest('this needs a sandbox with mode = "overlay"')
         return self.stack
 
@@ -187,6 +191,8 @@ class LiveSandbox:
         """The folders of the host's to which its commands write directly."""
         policy, home = self.policy, self.spec.persistent_home
         folders = [os.path.join(self.workspace, it.path) for it in policy.write if not it.discard]
+        mounts = (it for it in policy.mounts if it.write and not it.is_volume)
+        folders += [os.path.join(policy.workspace, it.source) for it in mounts]
         return folders + [self.workspace] * (policy.mode == "direct") + ([home] if home else [])
 
     def folder_for(self, command: Command) -> str:
@@ -213,6 +219,7 @@ class LiveSandbox:
             merged=command.merged,
         )
         with self.lock:
+            self._make_working_folder()
             return self.core.exec(command.argv, list(map(b"=".join, variables.items())), options)
 
     def read_file(self, path: bytes, *, archive: bool, user: str = "") -> Iterator[bytes]:
@@ -245,6 +252,17 @@ class LiveSandbox:
     def _umask(self) -> int:
         # An image's other users must be able to read what root installs.
         return 0o022 if self.image else self.policy.caller.umask
+
+    def _make_working_folder(self) -> None:
+        """Makes an image's `WorkingDir` as root, if it is missing, as Docker does."""
+        if not self._may_lack_cwd:
+            return
+        self._may_lack_cwd = False
+        found = self.core.judge("read", self._cwd)
+        if not found or json.loads(found)["decision"] != "allowed":
+            # If this fails, so does the command, with an error that names the folder.
+            with suppress(OSError):
+                self.write_file(os.fsencode(self._cwd), io.BytesIO(), archive=True, user="0")
 
     def _user(self, named: str) -> str | None:
         if not self.image:
