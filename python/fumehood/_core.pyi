@@ -71,6 +71,9 @@ class Sandbox:
     def judge(self, action: str, path: str) -> str: ...
     def close(self) -> None: ...
 
+def parse_dockerfile(text: str) -> str:
+    """The syntax tree, as JSON. A ValueError holds the message and the line."""
+
 class Process:
     @property
     def number(self) -> int: ...

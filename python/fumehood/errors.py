@@ -74,7 +74,7 @@ class Unavailable(Error):
 
 
 class BuildError(Error):
-    """A Dockerfile is malformed or refused, or one of its steps failed. The message has the line."""
+    """A Dockerfile is malformed or refused, or a step failed. The message has the line."""
 
     reason = "BUILD_FAILED"
 

@@ -14,6 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from fumehood import errors
 from fumehood.audit.records import Record
+from fumehood.client.image_config import from_oci
 from fumehood.client.values import (
     Action,
     Basis,
@@ -22,6 +23,7 @@ from fumehood.client.values import (
     Decision,
     Ended,
     Event,
+    Image,
     Kind,
     Result,
     Stream,
@@ -43,6 +45,16 @@ _BY_CODE: dict[grpc.StatusCode, type[errors.Error]] = {
     grpc.StatusCode.CANCELLED: errors.Unavailable,
     grpc.StatusCode.DEADLINE_EXCEEDED: errors.Unavailable,
 }
+
+
+def image(message: pb.ImagesResponse) -> Image:
+    return Image(
+        id=message.id,
+        references=tuple(message.references),
+        config=from_oci(json.loads(message.config or "{}")),
+        created=message.created.ToNanoseconds() / 1e9,
+        size=message.size if message.HasField("size") else None,
+    )
 
 
 def to_fetch(message: pb.Result) -> list[pb.OutputRequest]:

@@ -111,6 +111,20 @@ def names(values: Sequence[PathOrStr], what: str) -> list[bytes]:
     return [name(value, what) for value in values]
 
 
+def image_names(tag: str | Sequence[str]) -> list[str]:
+    from fumehood._base.image_reference import parse
+
+    found = [text(it, "an image's name") for it in ([tag] if isinstance(tag, str) else tag)]
+    for it in found:
+        try:
+            parse("docker://" + it.removeprefix("docker://").replace("@", " "))
+        except ValueError:
+            raise InvalidRequest(
+                f"an image cannot be named {it!r}; write NAME or NAME:TAG, with NAME in lower case"
+            ) from None
+    return found
+
+
 def text(value: str, what: str) -> str:
     if not (isinstance(value, str) and value and value.isprintable()):
         raise InvalidRequest(f"{what} must be printable text, and not empty")

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 
 from fumehood._base.quoting import escape
+from fumehood.client.image_config import ImageConfig
 
 
 class Ended(StrEnum):
@@ -309,15 +310,22 @@ class Result:
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Image:
-    """An image that the daemon has unpacked, from `Hood.images`.
+    """A stored image, as from `Hood.images` or `Hood.build_image`.
 
     Attributes:
-        id: Identifies its content. `Hood.remove_image` takes it.
+        id: Identifies its content. `Hood.remove_image` and a policy's `image` take it.
         references: The names and paths that lead to it.
+        config: Its settings.
+        created: When it was stored, in seconds since the epoch.
+        size: The bytes in its files, including the layers that it shares with other images. It is
+            `None` unless `Hood.images` was asked for sizes.
     """
 
     id: str
     references: tuple[str, ...]
+    config: ImageConfig = field(default_factory=ImageConfig)
+    created: float = 0
+    size: int | None = None
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -10,6 +10,7 @@ from fumehood.authority.database import Database
 from fumehood.authority.tokens import TokenStore
 from fumehood.authority.vault import Vault
 from fumehood.daemon.approval_broker import ApprovalBroker
+from fumehood.daemon.images.builds import Builds
 from fumehood.daemon.images.store import Images
 from fumehood.daemon.launch.confined_jobs import ConfinedJobs
 from fumehood.daemon.launch.launcher import Launcher
@@ -24,6 +25,7 @@ from fumehood.daemon.recorder import Recorder
 from fumehood.daemon.sandbox.canaries import Canaries
 from fumehood.daemon.sandbox.live_sandbox import LiveSandbox
 from fumehood.daemon.sandboxes import Sandboxes
+from fumehood.daemon.saving import Saving
 from fumehood.daemon.slots import Slots
 from fumehood.errors import Error
 
@@ -48,11 +50,14 @@ class Daemon:
         database = Database(f"{state}/authority.db")
         self.tokens, self.vault = TokenStore(database), Vault(database)
         self.approvals = Approvals(database, self.tokens, recorder.save_approval)
-        self.images, self.layer_store = Images(f"{state}/images", jobs), LayerStore(state, jobs)
+        self.images = images = Images(f"{state}/images", jobs)
+        self.layer_store = LayerStore(state, jobs, lambda name: name in images.layer_uses)
+        images.on_unused, self.builds = self.layer_store.release, Builds(state, images, jobs)
         self.sandboxes = sandboxes = Sandboxes(
             *(launcher, jobs, self.images, self.layer_store, Canaries(f"{state}/plants")),
             *(networks, self.vault, recorder, Slots("sandboxes", options.max_sandboxes)),
         )
+        self.saving = Saving(sandboxes, self.layer_store, images, self.builds)
         slots = Slots("processes", options.max_processes)
         self.processes = Processes(sandboxes, networks, recorder, state, slots)
         changes = ChangeJobs(self.layer_store, launcher, jobs)

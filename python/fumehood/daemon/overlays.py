@@ -101,7 +101,7 @@ class Overlays:
             with self._sandboxes.suspended(sandbox, force=force):
                 trees, baseline = state
                 # With no change left, nothing that the host has done so far can conflict.
-                if not trees[WORKSPACE]:
+                if trees.get(WORKSPACE) == []:
                     baseline = self._layer_store.baseline(stack.workspace)
                 self._layer_store.rearrange(stack, trees, baseline)
 
@@ -117,6 +117,8 @@ class Overlays:
             return self._layer_store.get_kept(sandbox_id, caller), None
         except NotFound:
             sandbox = self._sandboxes.get(sandbox_id, caller)
+            if WORKSPACE not in sandbox.overlay.trees:
+                raise InvalidRequest('mode = "image" has no workspace to compare') from None
             return sandbox.overlay, sandbox
 
     def _check_excluded(self, stack: LayerStack, exclude: Sequence[str]) -> None:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from fumehood import _core
 from fumehood._base.quoting import quote
 from fumehood.authority.vault import Vault
+from fumehood.daemon.images.image import TEMPORARY_FOLDERS, Image
 from fumehood.daemon.images.store import Images
 from fumehood.daemon.launch.confined_jobs import ConfinedJobs
 from fumehood.daemon.launch.launcher import Launcher
@@ -22,7 +23,8 @@ from fumehood.daemon.recorder import Recorder, entry
 from fumehood.daemon.sandbox.canaries import Canaries
 from fumehood.daemon.sandbox.live_sandbox import LiveSandbox, SandboxConfig
 from fumehood.daemon.slots import Slots
-from fumehood.errors import Error, NotFound, PolicyError
+from fumehood.errors import Error, InvalidRequest, NotFound, PolicyError
+from fumehood.policy.schema import HOSTLESS_MODES
 
 # The clock by which files get their times. It lags by up to a tick.
 _CLOCK_REALTIME_COARSE = 5
@@ -51,16 +53,20 @@ class Sandboxes:
         persistent: bool = True,
         parent: LiveSandbox | None = None,
         shared: Layers | None = None,
+        image: Image | None = None,
+        upper: tuple[str, list[str]] | None = None,
     ) -> LiveSandbox:
         """With a `parent`, which is suspended, it starts from that one's files.
 
         With `shared` as well, it writes to that layer of the parent's, and not to its own.
+        A build gives its `image`, and perhaps a first `upper` layer with the paths mounted in it.
         """
         policy = config.read()[0]
         self._recorder.check_room()
         if policy.secrets:
             policy = replace(policy, secrets=self._vault.fill(policy.secrets))
-        image = parent.image if parent else self._images.get(policy.image) if policy.image else None
+        if policy.image and not image:
+            image = parent.image if parent else self._images.get(policy.image)
         sandbox = LiveSandbox(
             config, self._launcher.spec(policy), image, self._launcher.has_other_users, persistent
         )
@@ -69,7 +75,7 @@ class Sandboxes:
             planted = self._canaries.create(sandbox.id, config.plants, policy.audit)
             planted += self._canaries.provide(sandbox.id, policy.caller.tool_files)
             provided = [*self._networks.mounts(sandbox, persistent=persistent), *planted]
-            empty = self._layer_store.empty if policy.mode == "empty" else None
+            empty = self._layer_store.empty if policy.mode in HOSTLESS_MODES else None
             sandbox.spec = sandbox.spec._replace(
                 provided=provided, empty_base=empty, overlay=shared
             )
@@ -85,7 +91,8 @@ class Sandboxes:
                     empty is not None,
                     forked,
                 )
-            self._build(sandbox, None)
+                sandbox.stack.beneath = len(image.layers) if image else 0
+            self._build(sandbox, None, upper)
         except BaseException:
             self._release(sandbox, keep=False)
             raise
@@ -148,9 +155,13 @@ class Sandboxes:
                 logging.exception("sandbox %s did not close cleanly", sandbox.id)
 
     @contextmanager
-    def suspended(self, sandbox: LiveSandbox, *, force: bool) -> Iterator[None]:
-        """No process runs within, and the layers are sealed. Then the sandbox is built again."""
-        with sandbox.overlay.lock, sandbox.lock, sandbox.in_use():
+    def suspended(
+        self, sandbox: LiveSandbox, *, force: bool, resume: bool = True
+    ) -> Iterator[None]:
+        """No process runs within, and the layers are sealed. Then it is built again, or closed."""
+        if not sandbox.stack:
+            raise InvalidRequest("this needs a sandbox with an overlay or an image")
+        with sandbox.stack.lock, sandbox.lock, sandbox.in_use():
             self.get(sandbox.id)
             # One whose init was killed can be built again too.
             with suppress(NotFound):
@@ -159,7 +170,10 @@ class Sandboxes:
                 yield
             finally:
                 try:
-                    self._build(sandbox, sandbox.core)
+                    if resume:
+                        self._build(sandbox, sandbox.core)
+                    else:
+                        self.close(sandbox, has_ended=True)
                 except (Error, OSError) as error:
                     self.close(sandbox, keep=True, has_ended=True)
                     kind = type(error) if isinstance(error, Error) else Error
@@ -199,13 +213,25 @@ class Sandboxes:
         elif sandbox.stack:
             self._layer_store.keep(sandbox.stack, if_empty=keep is True)
 
-    def _build(self, sandbox: LiveSandbox, predecessor: _core.Sandbox | None) -> None:
+    def _build(
+        self,
+        sandbox: LiveSandbox,
+        predecessor: _core.Sandbox | None,
+        upper: tuple[str, list[str]] | None = None,
+    ) -> None:
         spec, layer_store = sandbox.spec, self._layer_store
+        prepared, mounts = upper or (None, [])
         if stack := sandbox.stack:
-            layers = layer_store.build_on(stack, layer_store.sealed(stack), _bases(sandbox))
+            trees = layer_store.sealed(stack)
+            layers = layer_store.build_on(stack, trees, _bases(sandbox), prepared)
+            if image := sandbox.image:
+                own, is_whole = layers.pop(ROOT), sandbox.policy.mode == "image"
+                spec = spec._replace(
+                    image=(image.root, own._replace(sealed=own.sealed + image.folders[:-1])),
+                    image_folders=TEMPORARY_FOLDERS if is_whole else image.filled_temporary_folders,
+                )
             spec = spec._replace(
                 overlay=layers.pop(WORKSPACE, spec.overlay),
-                image=(sandbox.image.root, layers.pop(ROOT)) if sandbox.image else None,
                 discarded=list(layers.items()),
             )
         core = self._launcher.open(spec, predecessor)
@@ -220,6 +246,8 @@ class Sandboxes:
                 f"workspace: {quote(stack.workspace)} has been replaced by a symlink, "
                 "or the link to it has changed; put it back"
             )
+        if stack and sandbox.image and sandbox.persistent:
+            layer_store.note_made(stack.trees[ROOT][-1], mounts)
         sandbox.set_core(core)
         self._networks.built(sandbox)
         # Whatever the host changes from here on must get a later time.
@@ -234,7 +262,7 @@ def _bases(sandbox: LiveSandbox) -> dict[str, str]:
     bases = {path: path for path in paths}
     if policy.mode in ("overlay", "empty") and not sandbox.spec.overlay:
         bases[WORKSPACE] = sandbox.spec.empty_base or policy.workspace
-    return bases | ({ROOT: sandbox.image.root} if sandbox.image else {})
+    return bases | ({ROOT: sandbox.image.folders[0]} if sandbox.image else {})
 
 
 def _file_time() -> int:

@@ -115,7 +115,7 @@ def _servicer(daemon: Daemon, scratch: str, access: Access) -> SimpleNamespace:
         ProcessCalls(access, daemon.processes, broker),
         SandboxCalls(access, sandboxes, scratch),
         OverlayCalls(access, daemon.overlays, daemon.layer_store),
-        ImageCalls(access, sandboxes, daemon.images),
+        ImageCalls(access, sandboxes, daemon.images, daemon.builds, daemon.saving),
         NetworkCalls(access, daemon.vault, daemon.networks, recorder),
         AuthorityCalls(
             access, sandboxes, broker, daemon.approvals, daemon.tokens, daemon.vault, recorder

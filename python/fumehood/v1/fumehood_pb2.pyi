@@ -447,7 +447,7 @@ class SandboxResponse(_message.Message):
     def __init__(self, sandbox: _Optional[_Union[SandboxInfo, _Mapping]] = ...) -> None: ...
 
 class SandboxInfo(_message.Message):
-    __slots__ = ("id", "workspace", "walls", "gaps", "labels", "opened", "init_pid", "mode")
+    __slots__ = ("id", "workspace", "walls", "gaps", "labels", "opened", "init_pid", "mode", "image_config")
     class LabelsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -463,6 +463,7 @@ class SandboxInfo(_message.Message):
     OPENED_FIELD_NUMBER: _ClassVar[int]
     INIT_PID_FIELD_NUMBER: _ClassVar[int]
     MODE_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_CONFIG_FIELD_NUMBER: _ClassVar[int]
     id: str
     workspace: bytes
     walls: _containers.RepeatedScalarFieldContainer[str]
@@ -471,7 +472,8 @@ class SandboxInfo(_message.Message):
     opened: _timestamp_pb2.Timestamp
     init_pid: int
     mode: str
-    def __init__(self, id: _Optional[str] = ..., workspace: _Optional[bytes] = ..., walls: _Optional[_Iterable[str]] = ..., gaps: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., opened: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., init_pid: _Optional[int] = ..., mode: _Optional[str] = ...) -> None: ...
+    image_config: str
+    def __init__(self, id: _Optional[str] = ..., workspace: _Optional[bytes] = ..., walls: _Optional[_Iterable[str]] = ..., gaps: _Optional[_Iterable[str]] = ..., labels: _Optional[_Mapping[str, str]] = ..., opened: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., init_pid: _Optional[int] = ..., mode: _Optional[str] = ..., image_config: _Optional[str] = ...) -> None: ...
 
 class SandboxesRequest(_message.Message):
     __slots__ = ("labels",)
@@ -739,16 +741,24 @@ class DiscardResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class ImagesRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("sizes",)
+    SIZES_FIELD_NUMBER: _ClassVar[int]
+    sizes: bool
+    def __init__(self, sizes: bool = ...) -> None: ...
 
 class ImagesResponse(_message.Message):
-    __slots__ = ("id", "references")
+    __slots__ = ("id", "references", "config", "created", "size")
     ID_FIELD_NUMBER: _ClassVar[int]
     REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    CREATED_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
     id: str
     references: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, id: _Optional[str] = ..., references: _Optional[_Iterable[str]] = ...) -> None: ...
+    config: str
+    created: _timestamp_pb2.Timestamp
+    size: int
+    def __init__(self, id: _Optional[str] = ..., references: _Optional[_Iterable[str]] = ..., config: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., size: _Optional[int] = ...) -> None: ...
 
 class PullImageRequest(_message.Message):
     __slots__ = ("reference",)
@@ -771,6 +781,184 @@ class RemoveImageRequest(_message.Message):
 class RemoveImageResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class InspectImageRequest(_message.Message):
+    __slots__ = ("reference",)
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    reference: str
+    def __init__(self, reference: _Optional[str] = ...) -> None: ...
+
+class InspectImageResponse(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: ImagesResponse
+    def __init__(self, image: _Optional[_Union[ImagesResponse, _Mapping]] = ...) -> None: ...
+
+class SaveImageRequest(_message.Message):
+    __slots__ = ("sandbox_id", "image", "config", "names", "force")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    image: str
+    config: str
+    names: _containers.RepeatedScalarFieldContainer[str]
+    force: bool
+    def __init__(self, sandbox_id: _Optional[str] = ..., image: _Optional[str] = ..., config: _Optional[str] = ..., names: _Optional[_Iterable[str]] = ..., force: bool = ...) -> None: ...
+
+class SaveImageResponse(_message.Message):
+    __slots__ = ("image",)
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    image: ImagesResponse
+    def __init__(self, image: _Optional[_Union[ImagesResponse, _Mapping]] = ...) -> None: ...
+
+class ExportImageRequest(_message.Message):
+    __slots__ = ("reference", "folder", "archive", "tag")
+    REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    ARCHIVE_FIELD_NUMBER: _ClassVar[int]
+    TAG_FIELD_NUMBER: _ClassVar[int]
+    reference: str
+    folder: str
+    archive: bool
+    tag: str
+    def __init__(self, reference: _Optional[str] = ..., folder: _Optional[str] = ..., archive: bool = ..., tag: _Optional[str] = ...) -> None: ...
+
+class ExportImageResponse(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PruneImagesRequest(_message.Message):
+    __slots__ = ("all",)
+    ALL_FIELD_NUMBER: _ClassVar[int]
+    all: bool
+    def __init__(self, all: bool = ...) -> None: ...
+
+class PruneImagesResponse(_message.Message):
+    __slots__ = ("ids",)
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ClaimStepRequest(_message.Message):
+    __slots__ = ("key", "no_cache")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    NO_CACHE_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    no_cache: bool
+    def __init__(self, key: _Optional[str] = ..., no_cache: bool = ...) -> None: ...
+
+class ClaimStepResponse(_message.Message):
+    __slots__ = ("waiting", "image_id")
+    WAITING_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    waiting: bool
+    image_id: str
+    def __init__(self, waiting: bool = ..., image_id: _Optional[str] = ...) -> None: ...
+
+class CopyOrder(_message.Message):
+    __slots__ = ("sources", "context", "ignore", "stamp", "image", "texts", "destination", "chown", "chmod", "unpack")
+    class TextsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    SOURCES_FIELD_NUMBER: _ClassVar[int]
+    CONTEXT_FIELD_NUMBER: _ClassVar[int]
+    IGNORE_FIELD_NUMBER: _ClassVar[int]
+    STAMP_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    TEXTS_FIELD_NUMBER: _ClassVar[int]
+    DESTINATION_FIELD_NUMBER: _ClassVar[int]
+    CHOWN_FIELD_NUMBER: _ClassVar[int]
+    CHMOD_FIELD_NUMBER: _ClassVar[int]
+    UNPACK_FIELD_NUMBER: _ClassVar[int]
+    sources: _containers.RepeatedScalarFieldContainer[str]
+    context: str
+    ignore: str
+    stamp: str
+    image: str
+    texts: _containers.ScalarMap[str, str]
+    destination: str
+    chown: str
+    chmod: str
+    unpack: bool
+    def __init__(self, sources: _Optional[_Iterable[str]] = ..., context: _Optional[str] = ..., ignore: _Optional[str] = ..., stamp: _Optional[str] = ..., image: _Optional[str] = ..., texts: _Optional[_Mapping[str, str]] = ..., destination: _Optional[str] = ..., chown: _Optional[str] = ..., chmod: _Optional[str] = ..., unpack: bool = ...) -> None: ...
+
+class CopyStepRequest(_message.Message):
+    __slots__ = ("image", "order", "key")
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    ORDER_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    image: str
+    order: CopyOrder
+    key: str
+    def __init__(self, image: _Optional[str] = ..., order: _Optional[_Union[CopyOrder, _Mapping]] = ..., key: _Optional[str] = ...) -> None: ...
+
+class CopyStepResponse(_message.Message):
+    __slots__ = ("image_id",)
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    image_id: str
+    def __init__(self, image_id: _Optional[str] = ...) -> None: ...
+
+class StepMount(_message.Message):
+    __slots__ = ("target", "cache", "content", "mode", "uid", "gid")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    CACHE_FIELD_NUMBER: _ClassVar[int]
+    CONTENT_FIELD_NUMBER: _ClassVar[int]
+    MODE_FIELD_NUMBER: _ClassVar[int]
+    UID_FIELD_NUMBER: _ClassVar[int]
+    GID_FIELD_NUMBER: _ClassVar[int]
+    target: str
+    cache: str
+    content: CopyOrder
+    mode: int
+    uid: int
+    gid: int
+    def __init__(self, target: _Optional[str] = ..., cache: _Optional[str] = ..., content: _Optional[_Union[CopyOrder, _Mapping]] = ..., mode: _Optional[int] = ..., uid: _Optional[int] = ..., gid: _Optional[int] = ...) -> None: ...
+
+class OpenStepRequest(_message.Message):
+    __slots__ = ("policy", "config", "mounts", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    POLICY_FIELD_NUMBER: _ClassVar[int]
+    CONFIG_FIELD_NUMBER: _ClassVar[int]
+    MOUNTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    policy: str
+    config: str
+    mounts: _containers.RepeatedCompositeFieldContainer[StepMount]
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, policy: _Optional[str] = ..., config: _Optional[str] = ..., mounts: _Optional[_Iterable[_Union[StepMount, _Mapping]]] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class OpenStepResponse(_message.Message):
+    __slots__ = ("sandbox",)
+    SANDBOX_FIELD_NUMBER: _ClassVar[int]
+    sandbox: SandboxInfo
+    def __init__(self, sandbox: _Optional[_Union[SandboxInfo, _Mapping]] = ...) -> None: ...
+
+class CloseStepRequest(_message.Message):
+    __slots__ = ("sandbox_id", "key")
+    SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    sandbox_id: str
+    key: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
+class CloseStepResponse(_message.Message):
+    __slots__ = ("image_id",)
+    IMAGE_ID_FIELD_NUMBER: _ClassVar[int]
+    image_id: str
+    def __init__(self, image_id: _Optional[str] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
     __slots__ = ("sandbox_id", "rights", "ttl_seconds", "uses")

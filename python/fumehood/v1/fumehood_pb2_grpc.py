@@ -185,6 +185,46 @@ class FumehoodServiceStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveImageRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveImageResponse.FromString,
                 _registered_method=True)
+        self.InspectImage = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/InspectImage',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.InspectImageRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.InspectImageResponse.FromString,
+                _registered_method=True)
+        self.SaveImage = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/SaveImage',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.SaveImageRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.SaveImageResponse.FromString,
+                _registered_method=True)
+        self.ExportImage = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/ExportImage',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.ExportImageRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ExportImageResponse.FromString,
+                _registered_method=True)
+        self.PruneImages = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/PruneImages',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.PruneImagesRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.PruneImagesResponse.FromString,
+                _registered_method=True)
+        self.ClaimStep = channel.unary_stream(
+                '/fumehood.v1.FumehoodService/ClaimStep',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.ClaimStepRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ClaimStepResponse.FromString,
+                _registered_method=True)
+        self.CopyStep = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/CopyStep',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.CopyStepRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.CopyStepResponse.FromString,
+                _registered_method=True)
+        self.OpenStep = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/OpenStep',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.OpenStepRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.OpenStepResponse.FromString,
+                _registered_method=True)
+        self.CloseStep = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/CloseStep',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.CloseStepRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.CloseStepResponse.FromString,
+                _registered_method=True)
         self.Grant = channel.unary_unary(
                 '/fumehood.v1.FumehoodService/Grant',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.GrantRequest.SerializeToString,
@@ -476,7 +516,7 @@ class FumehoodServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Images(self, request, context):
-        """Lists the images that have been unpacked. Owner, like the next two.
+        """Lists the stored images. Owner, like every call down to CloseStep.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -491,6 +531,63 @@ class FumehoodServiceServicer(object):
 
     def RemoveImage(self, request, context):
         """Removes an image that no sandbox uses.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def InspectImage(self, request, context):
+        """Describes an image, and first unpacks it if need be.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SaveImage(self, request, context):
+        """Stores a sandbox's files as an image, or gives an image new settings or names.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportImage(self, request, context):
+        """Writes an image in the OCI format.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PruneImages(self, request, context):
+        """Removes the build cache, and the images that have no name. It fails while a build runs.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ClaimStep(self, request, context):
+        """Looks a build's step up in the cache. If it is missing, others who ask for that key wait until
+        this call is cancelled.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CopyStep(self, request, context):
+        """Puts a layer of copied files on an image, and caches the result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenStep(self, request, context):
+        """Opens the sandbox for a RUN.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseStep(self, request, context):
+        """Closes that sandbox, and caches the image with its changes.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -776,6 +873,46 @@ def add_FumehoodServiceServicer_to_server(servicer, server):
                     servicer.RemoveImage,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveImageRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveImageResponse.SerializeToString,
+            ),
+            'InspectImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.InspectImage,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.InspectImageRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.InspectImageResponse.SerializeToString,
+            ),
+            'SaveImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.SaveImage,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.SaveImageRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.SaveImageResponse.SerializeToString,
+            ),
+            'ExportImage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExportImage,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ExportImageRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.ExportImageResponse.SerializeToString,
+            ),
+            'PruneImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.PruneImages,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.PruneImagesRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.PruneImagesResponse.SerializeToString,
+            ),
+            'ClaimStep': grpc.unary_stream_rpc_method_handler(
+                    servicer.ClaimStep,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ClaimStepRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.ClaimStepResponse.SerializeToString,
+            ),
+            'CopyStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.CopyStep,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.CopyStepRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.CopyStepResponse.SerializeToString,
+            ),
+            'OpenStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenStep,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.OpenStepRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.OpenStepResponse.SerializeToString,
+            ),
+            'CloseStep': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseStep,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.CloseStepRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.CloseStepResponse.SerializeToString,
             ),
             'Grant': grpc.unary_unary_rpc_method_handler(
                     servicer.Grant,
@@ -1679,6 +1816,222 @@ class FumehoodService(object):
             '/fumehood.v1.FumehoodService/RemoveImage',
             fumehood_dot_v1_dot_fumehood__pb2.RemoveImageRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.RemoveImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InspectImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/InspectImage',
+            fumehood_dot_v1_dot_fumehood__pb2.InspectImageRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.InspectImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SaveImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/SaveImage',
+            fumehood_dot_v1_dot_fumehood__pb2.SaveImageRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.SaveImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportImage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/ExportImage',
+            fumehood_dot_v1_dot_fumehood__pb2.ExportImageRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.ExportImageResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PruneImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/PruneImages',
+            fumehood_dot_v1_dot_fumehood__pb2.PruneImagesRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.PruneImagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ClaimStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/ClaimStep',
+            fumehood_dot_v1_dot_fumehood__pb2.ClaimStepRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.ClaimStepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CopyStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/CopyStep',
+            fumehood_dot_v1_dot_fumehood__pb2.CopyStepRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.CopyStepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/OpenStep',
+            fumehood_dot_v1_dot_fumehood__pb2.OpenStepRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.OpenStepResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseStep(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/CloseStep',
+            fumehood_dot_v1_dot_fumehood__pb2.CloseStepRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.CloseStepResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -2,6 +2,7 @@
 //! `python/fumehood/_core.pyi` describes it.
 
 mod convert;
+mod dockerfile;
 mod guard;
 
 use std::ffi::{CString, OsString};
@@ -256,6 +257,8 @@ impl Process {
 
 #[pymodule]
 mod _core {
+    #[pymodule_export]
+    use super::dockerfile::parse_dockerfile;
     #[pymodule_export]
     use super::guard::Guard;
     #[pymodule_export]

@@ -125,7 +125,7 @@ def test_every_blob_is_verified(images, folder, damage):
             images.get(str(layout))
         (folder / "kept").rename(path)
 
-    assert images.list() == [] and os.listdir(folder / "store/work") == []
+    assert images.all() == [] and os.listdir(folder / "store/work") == []
     assert name(images.get(str(layout))) == "one"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fumehood import NotFound, PolicyError, UnsupportedHost
-from fumehood.daemon.images.store import Image, Images, StoredImage
+from fumehood.daemon.images.store import Image, Images
 from support.debian import docker_archive, entry, oci_layout, tar
 
 ONE, TWO = ([tar(entry("shut/", mode=0o555), entry("shut/name", n))] for n in (b"one", b"two"))
@@ -28,7 +28,7 @@ def test_content_is_unpacked_once_and_remembered_past_a_restart(images, jobs, fo
 
     assert jobs.actions == ["inspect", "unpack", "inspect"]
     assert (layout / "blobs" / first.id.replace(":", "/")).exists()
-    assert images.list() == [StoredImage(first.id, (str(layout), str(saved)))]
+    assert images.all() == [first] and images.references(first.id) == (str(layout), str(saved))
 
 
 @pytest.mark.once
@@ -40,7 +40,7 @@ def test_changed_source_gives_a_new_image(images, folder, make):
     os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
 
     assert (name(old), name(images.get(str(path)))) == ("one", "two")
-    assert StoredImage(old.id, ()) in images.list()
+    assert old in images.all() and images.references(old.id) == ()
 
 
 @pytest.mark.once
@@ -50,7 +50,7 @@ def test_source_that_changes_midway_is_not_stored_under_the_old_id(images, jobs,
 
     with pytest.raises(PolicyError, match="changed while"):
         images.get(str(layout))
-    assert name(images.get(str(layout))) == "two" and len(images.list()) == 1
+    assert name(images.get(str(layout))) == "two" and len(images.all()) == 1
 
 
 @pytest.mark.once
@@ -89,7 +89,7 @@ def test_crash_leaves_nothing_that_counts(images, jobs, folder, monkeypatch):
     assert list(folder.glob("store/work/*/image/root/shut/name"))
 
     restarted = Images(f"{folder}/store", jobs)
-    assert restarted.list() == [] and os.listdir(folder / "store/work") == []
+    assert restarted.all() == [] and os.listdir(folder / "store/work") == []
     assert name(restarted.get(str(layout))) == "one"
 
 
@@ -101,7 +101,7 @@ def test_remove(images, folder, by):
 
     images.remove(word)
 
-    assert [stored.id for stored in images.list()] == [other.id]
+    assert [stored.id for stored in images.all()] == [other.id]
     assert not os.path.exists(image.root) and os.listdir(folder / "store/work") == []
     with pytest.raises(NotFound):
         images.remove(word)
@@ -130,9 +130,9 @@ def test_root_folder_is_used_in_place(images, jobs, folder):
 @pytest.mark.once
 def test_newer_format_is_refused_and_left_alone(images, jobs, folder):
     Images(f"{folder}/store", jobs)
-    (folder / "store/format").write_text("2")
+    (folder / "store/format").write_text("3")
     (folder / "store/work/theirs").mkdir()
 
-    with pytest.raises(UnsupportedHost, match=r"format 2.*upgrade"):
+    with pytest.raises(UnsupportedHost, match=r"format 3.*upgrade"):
         Images(f"{folder}/store", jobs)
     assert (folder / "store/work/theirs").exists()

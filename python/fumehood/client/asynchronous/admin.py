@@ -1,16 +1,13 @@
-"""The calls that only the daemon's owner may make: tokens, secrets, images and retention."""
+"""The calls that only the daemon's owner may make: tokens, secrets and retention."""
 
 import json
-import os
 from collections.abc import Sequence
 
 from fumehood.client import replies, requests
 from fumehood.client.asynchronous import calls
 from fumehood.client.asynchronous.channel import Channel
 from fumehood.client.requests import Duration
-from fumehood.client.values import Image, Token
-from fumehood.errors import InvalidRequest
-from fumehood.hostenv.paths import located_image
+from fumehood.client.values import Token
 from fumehood.hostenv.policy import Policy
 from fumehood.v1 import fumehood_pb2 as pb
 
@@ -120,47 +117,6 @@ class AdminCalls:
         request = pb.RemoveSecretRequest(name=requests.text(name, "the name"))
         await calls.call(self._channel, "RemoveSecret", request)
 
-    async def images(self) -> list[Image]:
-        """List the images that the daemon has unpacked.
-
-        Raises:
-            NotAuthorized: The caller is not the daemon's owner.
-        """
-        found = calls.stream(self._channel, "Images", pb.ImagesRequest())
-        return [Image(id=it.id, references=tuple(it.references)) async for it in found]
-
-    async def pull_image(self, reference: str) -> str:
-        """Unpack an image before a sandbox needs it. A registry is asked again for its tag.
-
-        Args:
-            reference: As in a policy's `image`: a registry name such as `"debian:12"`, a path, or
-                `oci:PATH`, `oci-archive:PATH` or `docker-archive:PATH`.
-
-        Returns:
-            The image's id.
-
-        Raises:
-            PolicyError: The reference is malformed, or the image cannot be fetched or unpacked.
-            NotAuthorized: The caller is not the daemon's owner.
-        """
-        request = pb.PullImageRequest(reference=_absolute(reference))
-        return str((await calls.call(self._channel, "PullImage", request)).id)
-
-    async def remove_image(self, image: str) -> None:
-        """Remove an unpacked image.
-
-        Args:
-            image: Its id, at least 12 of the id's first digits, or a reference to it.
-
-        Raises:
-            NotFound: `image` names no stored image, or more than one.
-            Busy: A sandbox uses the image.
-            NotAuthorized: The caller is not the daemon's owner.
-        """
-        # An id parses as a registry's name, and so has gained that prefix.
-        request = pb.RemoveImageRequest(image=_absolute(image).removeprefix("docker://"))
-        await calls.call(self._channel, "RemoveImage", request)
-
     async def head(self) -> str:
         """Return the signed head of the audit store's hash chain.
 
@@ -197,10 +153,3 @@ class AdminCalls:
         """
         request = pb.PinRequest(sandbox_id=requests.text(sandbox_id, "the id"), unpin=True)
         await calls.call(self._channel, "Pin", request)
-
-
-def _absolute(reference: str) -> str:
-    """The daemon does not know the caller's folder or home."""
-    if not isinstance(reference, str):
-        raise InvalidRequest("an image is named by a string")
-    return located_image(reference, os.getcwd(), None)

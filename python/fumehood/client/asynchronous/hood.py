@@ -9,6 +9,7 @@ from fumehood.client.asynchronous import calls
 from fumehood.client.asynchronous.admin import AdminCalls
 from fumehood.client.asynchronous.approvals import Approval
 from fumehood.client.asynchronous.channel import Channel, enterable, to_thread
+from fumehood.client.asynchronous.images import ImageCalls
 from fumehood.client.asynchronous.overlays import Overlay
 from fumehood.client.asynchronous.processes import Process, start_callback
 from fumehood.client.asynchronous.sandboxes import Sandbox
@@ -19,7 +20,7 @@ from fumehood.hostenv.policy import Policy
 from fumehood.v1 import fumehood_pb2 as pb
 
 
-class Hood(AdminCalls):
+class Hood(AdminCalls, ImageCalls):
     """A connection to the daemon, which `connect` returns.
 
     Leaving a `with` block closes the connection. Threads may share the blocking client's objects.

@@ -10,6 +10,7 @@ from fumehood.client.blocking import calls
 from fumehood.client.blocking.admin import AdminCalls
 from fumehood.client.blocking.approvals import Approval
 from fumehood.client.blocking.channel import Channel, enterable, to_thread
+from fumehood.client.blocking.images import ImageCalls
 from fumehood.client.blocking.overlays import Overlay
 from fumehood.client.blocking.processes import Process, start_callback
 from fumehood.client.blocking.sandboxes import Sandbox
@@ -20,7 +21,7 @@ from fumehood.hostenv.policy import Policy
 from fumehood.v1 import fumehood_pb2 as pb
 
 
-class Hood(AdminCalls):
+class Hood(AdminCalls, ImageCalls):
     """A connection to the daemon, which `connect` returns.
 
     Leaving a `with` block closes the connection. Threads may share the blocking client's objects.

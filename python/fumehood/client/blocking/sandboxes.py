@@ -2,22 +2,25 @@
 """Sandboxes that live on between commands."""
 
 import io
+import json
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from secrets import token_hex
 from typing import IO, Self
 
 from fumehood.client import archives, replies, requests, shell_state
-from fumehood.client.blocking import calls
+from fumehood.client.blocking import calls, health
 from fumehood.client.blocking.approvals import Approval
 from fumehood.client.blocking.channel import Channel, enterable, to_thread
 from fumehood.client.blocking.grants import Grant
 from fumehood.client.blocking.overlays import OverlayBase
 from fumehood.client.blocking.processes import Process, start_callback
+from fumehood.client.image_config import HealthCheck, ImageConfig, from_oci
 from fumehood.client.replies import READ_LIMIT
 from fumehood.client.requests import Data, Duration, Input, PathOrStr, Secrets
-from fumehood.client.values import Chunk, Event, Result
+from fumehood.client.values import Chunk, Event, Image, Result
 from fumehood.errors import InvalidRequest, NotFound, Unavailable
 from fumehood.v1 import fumehood_pb2 as pb
 
@@ -31,7 +34,7 @@ class Sandbox(OverlayBase):
     Attributes:
         id: Identifies it to `Hood.attach`, on the command line and in the audit.
         workspace: The absolute path of its workspace.
-        mode: The policy's mode: `direct`, `overlay`, `read-only` or `empty`.
+        mode: The policy's mode: `direct`, `overlay`, `read-only`, `empty` or `image`.
         labels: The labels that it was opened with.
         opened: When it opened, in seconds since the epoch.
         walls: The isolation mechanisms that are in force, in words.
@@ -46,6 +49,12 @@ class Sandbox(OverlayBase):
         self.walls: list[str] = list(info.walls)
         self.gaps: list[str] = list(info.gaps)
         self.init_pid: int = info.init_pid
+        self._image_config = info.image_config
+
+    @property
+    def image_config(self) -> ImageConfig | None:
+        """The settings of its image, or `None` if it has no image."""
+        return from_oci(json.loads(self._image_config)) if self._image_config else None
 
     def run(
         self,
@@ -196,6 +205,77 @@ class Sandbox(OverlayBase):
         return Process(
             self._channel, (calls.call_with_retry(self._channel, "Start", request)).process
         )
+
+    def start_entrypoint(
+        self,
+        command: Sequence[str] | None = None,
+        *,
+        entrypoint: Sequence[str] | None = None,
+        cwd: PathOrStr | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+    ) -> Process:
+        """Start the image's ENTRYPOINT and CMD in the background, as `docker run -di` does.
+
+        Args:
+            command: Replaces the image's CMD.
+            entrypoint: Replaces its ENTRYPOINT, and drops its CMD.
+            cwd: As for `start`.
+            env: As for `start`.
+            user: As for `start`.
+
+        Raises:
+            InvalidRequest: There is nothing to run.
+        """
+        argv = (self.image_config or ImageConfig()).argv(command, entrypoint)
+        return self.start(argv, cwd=cwd, env=env, user=user)
+
+    def wait_healthy(
+        self,
+        process: Process | None = None,
+        *,
+        check: HealthCheck | None = None,
+        cwd: PathOrStr | None = None,
+        env: Mapping[str, str] | None = None,
+        user: str | int | None = None,
+    ) -> None:
+        """Wait until the image's health check passes. Without a check, return at once.
+
+        It is tried more often than its `interval` says, but failures count only that often.
+
+        Args:
+            process: The service. If it ends, so does the wait.
+            check: Replaces the image's check.
+            cwd: As for `run`.
+            env: As for `run`.
+            user: As for `run`.
+
+        Raises:
+            Unhealthy: The check failed `retries` times, or `process` ended.
+        """
+        config = self.image_config or ImageConfig()
+        if check := check or config.healthcheck:
+            run = partial(self.run, cwd=cwd, env=env, user=user)
+            health.wait(run, check, config.shell, process)
+
+    def save_image(self, tag: str | Sequence[str] = (), *, force: bool = False) -> Image:
+        """Store its image, with the changes made to it so far, as a new image. It stays open.
+
+        The workspace, granted paths and private folders are no part of the image. With
+        `mode = "image"` there is no workspace, and `/tmp` is saved too.
+
+        Args:
+            tag: One or more names for it, as `NAME` or `NAME:TAG`.
+            force: Ends the sandbox's processes first.
+
+        Raises:
+            Busy: A process runs in the sandbox, and `force` is false.
+            InvalidRequest: The sandbox has no image, or a name is malformed.
+            NotAuthorized: The caller is not the daemon's owner.
+        """
+        names = requests.image_names(tag)
+        request = pb.SaveImageRequest(sandbox_id=self.id, names=names, force=force)
+        return replies.image((calls.call(self._channel, "SaveImage", request)).image)
 
     def processes(self) -> list[Process]:
         """List the commands that run, and the started ones that have ended, oldest first."""

@@ -1,49 +1,42 @@
-"""Keeps unpacked images, each once, by the digest of its configuration.
+"""Keeps images, each once, by the digest of its configuration.
 
 format                  the version of this arrangement
 references.json         for each reference, the id that it led to and its source's stamp then
 sha256/HEX/root/        an image's files; HEX appears by one rename, when it is whole
-sha256/HEX/image.json   its id and settings
+sha256/HEX/image.json   its id and settings; a built image has no root, but a base and layers
+scratch/                the root beneath the images that have no base
+synced                  the time before which every step of a build has reached the disk
 work/                   whatever is not whole
 """
 
+import hashlib
 import json
 import os
 import re
 import stat
 import tempfile
 import threading
-from collections.abc import Collection, Iterator
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from fumehood._base.image_reference import Reference, parse
 from fumehood._base.libc import syncfs
+from fumehood.daemon.images.image import Image as Image
+from fumehood.daemon.images.image import settings
 from fumehood.daemon.images.registry import pull
 from fumehood.daemon.launch.confined_jobs import ConfinedJobs
-from fumehood.errors import Busy, Error, NotFound, PolicyError, UnsupportedHost
+from fumehood.errors import Busy, Error, InvalidRequest, NotFound, PolicyError, UnsupportedHost
 
-FORMAT = 1
-
-
-@dataclass(frozen=True)
-class Image:
-    # Empty for a root folder that is used in place.
-    id: str
-    root: str
-    env: dict[str, str] = field(default_factory=dict)
-    cwd: str = "/"
-    user: str = ""
-    config: dict[str, Any] | None = None
-
-
-@dataclass(frozen=True)
-class StoredImage:
-    id: str
-    references: tuple[str, ...]
+FORMAT = 2
+# As many as Docker allows. Overlayfs stacks 500, and snapshots need the rest.
+MAX_LAYERS = 127
+_MAX_CONFIG = 1 << 20
+_ID = "(?:docker://)?(sha256:[0-9a-f]{64})"
 
 
 class Images:
@@ -54,26 +47,42 @@ class Images:
         self._folder, self._jobs = os.path.realpath(folder), jobs
         self._lock = threading.Lock()
         self._locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
-        if not (version := Path(self._folder, "format")).exists():
+        # Built images share the layer store's folder with the sandboxes that wrote their layers.
+        self.layers = f"{os.path.dirname(self._folder)}/layers"
+        self.on_unused: Callable[[set[str]], None] = lambda names: None
+        version = Path(self._folder, "format")
+        if not version.exists() or version.read_text().strip() == "1":
             _write(str(version), FORMAT)
         if (found := version.read_text().strip()) != str(FORMAT):
             raise UnsupportedHost(
                 f"the images in {folder} are in format {found}, and this Fumehood reads {FORMAT}; "
                 "upgrade Fumehood, or remove that folder"
             )
-        for name in ("sha256", "work"):
+        for name in ("sha256", "work", "scratch"):
             os.makedirs(f"{self._folder}/{name}", 0o700, exist_ok=True)
+        os.chmod(f"{self._folder}/scratch", 0o755)
         for name in os.listdir(f"{self._folder}/work"):
             jobs.remove(f"{self._folder}/work/{name}")
         self._references: dict[str, Any] = {}
-        # Losing it costs only a second look at each source.
+        # Losing it costs a second look at each source, and the names of built images.
         with suppress(FileNotFoundError, ValueError):
             self._references = json.loads(Path(self._folder, "references.json").read_bytes())
+        self._boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        self._all: dict[str, Image] = {}
+        # The number of images that have each layer, by its name.
+        self.layer_uses = Counter[str]()
+        self._load_all()
 
     def get(self, reference: str, *, refresh: bool = False) -> Image:
         """The reference's path must be absolute. Blocks while the image is pulled or unpacked."""
+        if by_id := re.fullmatch(_ID, reference):
+            if image := self._all.get(by_id[1]):
+                return image
+            raise PolicyError(f"no image {by_id[1]} is stored; build or pull it again")
         parsed = _parse(reference)
-        key = str(parsed)
+        if (key := str(parsed)) == "docker://scratch":
+            empty = Image("", f"{self._folder}/scratch", base="")
+            return self.add(empty, [], {}, step="scratch")
         if (stamp := _stamp(parsed)) is None:
             return self._in_place(parsed.location)
         if not refresh and (image := self._cached(key, stamp)):
@@ -84,22 +93,132 @@ class Images:
             with self._work() as work:
                 return self._fetch(parsed, stamp, work)
 
+    def configured(self, reference: str) -> Image:
+        """As `get`, but fetches again an image whose settings format 1 did not keep."""
+        image = self.get(reference)
+        if image.id and image.config is None:
+            image = self.get([*self.references(image.id), reference][0], refresh=True)
+        if image.id and image.config is None:
+            raise PolicyError(f"an older Fumehood stored {reference}; pull it again")
+        return image
+
+    def all(self) -> list[Image]:
+        """Leaves out the steps of builds."""
+        return [image for _, image in sorted(self._all.copy().items()) if not image.step]
+
+    def references(self, identity: str) -> tuple[str, ...]:
+        return tuple(sorted(key for key, to in self._references.items() if to["id"] == identity))
+
+    def cached_step(self, key: str) -> Image | None:
+        found = (image for image in self._all.copy().values() if image.step == key)
+        return max(found, key=lambda image: image.created, default=None)
+
+    def add(
+        self, parent: Image, layers: list[str], config: dict[str, Any], step: str = ""
+    ) -> Image:
+        """Stores an image that puts layers, the oldest first, and new settings on another."""
+        names = [os.path.basename(it) for it in (*reversed(layers), *parent.layers)]
+        if len(names) > MAX_LAYERS:
+            raise InvalidRequest(f"an image can have {MAX_LAYERS} layers; join some of its steps")
+        _check_size(config)
+        base = parent.id if parent.base is None else parent.base
+        keys = {"base": base, "layers": names, "step": step, **settings(config)}
+        identity = "sha256:" + hashlib.sha256(json.dumps(keys, sort_keys=True).encode()).hexdigest()
+        with self._lock_for(identity):
+            if image := self._all.get(identity):
+                return image
+            keys |= {"id": identity, "created": time.time(), "boot": self._boot}
+            # A step is not worth the wait. `_load_all` drops those that a power cut has hit.
+            if not step:
+                _sync(self._folder)
+                with self._lock:
+                    _write(f"{self._folder}/synced", keys["created"])
+            with self._work() as work, self._lock:
+                if parent.id not in self._all and (parent.id or parent.base is None):
+                    raise InvalidRequest("the image beneath it is a root folder, or was removed")
+                os.mkdir(draft := f"{work}/image")
+                _write(f"{draft}/image.json", keys, sync=not step)
+                os.rename(draft, self._folder_of(identity))
+                return self._admit(keys)
+
+    def check_name(self, text: str) -> str:
+        """Gives the key under which a built image can have this name."""
+        parsed = _parse(text if text.startswith("docker://") else f"docker://{text}")
+        if "@" in text or parsed.location == "scratch" or re.fullmatch(_ID, text):
+            raise InvalidRequest(f"an image cannot be named {text}; write NAME or NAME:TAG")
+        return str(parsed)
+
+    def tag(self, image: Image, keys: list[str]) -> None:
+        with self._lock:
+            if keys and image.id not in self._all:
+                raise InvalidRequest("only a stored image can be named, and no root folder")
+            if (named := self._with(keys, image.id, "")) != self._references:
+                self._record(named)
+
     def remove(self, id_or_reference: str, in_use: Collection[str] = ()) -> None:
-        """Takes the image with every reference to it."""
+        """Takes the image with every reference to it, or one of a built image's several names."""
+        key = None
         if re.fullmatch("(sha256:)?[0-9a-f]{12,64}", id_or_reference):
             start = "sha256:" + id_or_reference.removeprefix("sha256:")
-            found = [image.id for image in self.list() if image.id.startswith(start)]
+            found = [image for image in self.all() if image.id.startswith(start)]
         else:
-            key = str(_parse(id_or_reference))
-            found = [image.id for image in self.list() if key in image.references]
+            key = self._spelling(str(_parse(id_or_reference)))
+            found = [image for image in self.all() if key in self.references(image.id)]
         if len(found) != 1:
             raise NotFound(f"{id_or_reference} names no single stored image; give a listed id")
-        if found[0] in in_use:
-            raise Busy(f"a sandbox uses {id_or_reference}; close it first")
-        with self._work() as work, self._lock_for(found[0]), self._lock:
-            self._record({k: v for k, v in self._references.items() if v["id"] != found[0]})
+        image = found[0]
+        with self._work() as work, self._lock_for(image.id), self._lock:
+            above = [it for it in self._all.values() if it.base == image.id]
+            if key and image.base is not None and len(self.references(image.id)) > 1:
+                self._record({k: v for k, v in self._references.items() if k != key})
+            elif any(it.id in in_use for it in (image, *above)):
+                raise Busy(f"a sandbox uses {id_or_reference}; close it first")
+            elif built := [it.id for it in above if not it.step]:
+                raise Busy(f"{built[0]} is built on {id_or_reference}; remove that first")
+            else:
+                self._drop([*above, image], work)
+
+    def prune(self, in_use: Collection[str], *, named_too: bool) -> list[str]:
+        """Removes the steps and the images without a name. Gives the ids of those images."""
+        with self._work() as work, self._lock:
+            named = () if named_too else (to["id"] for to in self._references.values())
+            kept = {*in_use, *named} & self._all.keys()
+            kept |= {self._all[it].base or "" for it in kept}
+            unused = [image for image in self._all.values() if image.id not in kept]
+            self._drop(sorted(unused, key=lambda image: image.base is None), work)
+        return [image.id for image in unused if not image.step]
+
+    def _drop(self, images: list[Image], work: str) -> None:
+        ids = {image.id for image in images}
+        self._record({k: v for k, v in self._references.items() if v["id"] not in ids})
+        names = Counter(os.path.basename(layer) for image in images for layer in image.layers)
+        for image in images:
+            del self._all[image.id]
             with suppress(FileNotFoundError):
-                os.rename(self._folder_of(found[0]), f"{work}/image")
+                os.rename(self._folder_of(image.id), f"{work}/{image.id}")
+        self.layer_uses = self.layer_uses - names
+        self.on_unused(set(names))
+
+    def _load_all(self) -> None:
+        synced = 0.0
+        with suppress(FileNotFoundError, ValueError):
+            synced = float(Path(self._folder, "synced").read_text())
+        for place in list(Path(self._folder, "sha256").iterdir()):
+            with suppress(FileNotFoundError, ValueError):
+                keys = json.loads((record := place / "image.json").read_bytes())
+                if not keys.get("step") or keys["boot"] == self._boot or keys["created"] < synced:
+                    self._admit({"created": record.stat().st_mtime} | keys)
+                    continue
+            self._jobs.remove(str(place))
+
+    def _admit(self, keys: dict[str, Any]) -> Image:
+        keys = {key: value for key, value in keys.items() if key != "boot"}
+        names, base = keys.pop("layers", ()), keys.get("base", keys["id"])
+        root = f"{self._folder_of(base)}/root" if base else f"{self._folder}/scratch"
+        image = Image(root=root, layers=tuple(f"{self.layers}/{it}" for it in names), **keys)
+        self._all[image.id] = image
+        self.layer_uses.update(names)
+        return image
 
     def _in_place(self, path: str) -> Image:
         root = os.path.realpath(path)
@@ -116,14 +235,22 @@ class Images:
         return Image("", root)
 
     def _cached(self, key: str, stamp: str) -> Image | None:
-        known = self._references.get(key)
-        return self._load(known["id"]) if known and known["stamp"] == stamp else None
+        known = self._references.get(self._spelling(key))
+        image = self._all.get(known["id"]) if known and known["stamp"] == stamp else None
+        # Format 1 dropped setuid bits and more, so a source that is at hand is unpacked again.
+        return None if image and stamp and image.config is None else image
 
-    def _load(self, identity: str) -> Image | None:
-        place = self._folder_of(identity)
-        with suppress(FileNotFoundError), open(f"{place}/image.json", "rb") as file:
-            return Image(root=f"{place}/root", **json.load(file))
-        return None
+    def _spelling(self, key: str) -> str:
+        """The stored key that means the same, if there is one."""
+        if key in self._references:
+            return key
+        full = _in_full(key)
+        return next((it for it in self._references if _in_full(it) == full), key)
+
+    def _with(self, keys: list[str], identity: str, stamp: str) -> dict[str, Any]:
+        return self._references | {
+            self._spelling(it): {"id": identity, "stamp": stamp} for it in keys
+        }
 
     def _fetch(self, reference: Reference, stamp: str, work: str) -> Image:
         scratch, draft = f"{work}/scratch", f"{work}/image"
@@ -146,18 +273,26 @@ class Images:
                 raise PolicyError(f"image {reference}: {str(error).strip()}") from None
 
         summary = json.loads(run_job("inspect", [scratch]))
+        _check_size(summary)
         place = self._folder_of(identity := summary["id"])
         with self._lock_for(identity):
-            if not os.path.exists(place):
+            if not (image := self._all.get(identity)) or image.config is None:
                 os.makedirs(f"{draft}/root")
                 os.chmod(f"{draft}/root", 0o755)
                 run_job("unpack", [scratch, f"{draft}/root"], identity)
-                _write(f"{draft}/image.json", summary)
+                # The job's answer must not be able to name a base or a layer.
+                keys = {key: summary[key] for key in ("id", "env", "cwd", "user", "config")}
+                _write(f"{draft}/image.json", keys)
                 _sync(draft)
+                if image:
+                    # A sandbox may use it, so it stays until the daemon next starts.
+                    os.rename(place, f"{work}.old")
                 os.rename(draft, place)
+                with self._lock:
+                    image = self._admit(keys | {"created": time.time()})
             with self._lock:
-                self._record(self._references | {str(reference): {"id": identity, "stamp": stamp}})
-        return Image(root=f"{place}/root", **summary)
+                self._record(self._with([str(reference)], identity, stamp))
+        return image
 
     def _folder_of(self, identity: str) -> str:
         # An id comes from the job, which has read hostile bytes.
@@ -182,10 +317,18 @@ class Images:
         finally:
             self._jobs.remove(work)
 
-    def list(self) -> list[StoredImage]:
-        references = sorted(self._references.items())
-        ids = [f"sha256:{name}" for name in sorted(os.listdir(f"{self._folder}/sha256"))]
-        return [StoredImage(i, tuple(key for key, to in references if to["id"] == i)) for i in ids]
+
+def _in_full(key: str) -> str:
+    """Spells alike the names that Docker takes for the same."""
+    if not key.startswith("docker://"):
+        return key
+    name = re.sub(r"^docker://((index\.)?docker\.io/)?(library/)?", "", key)
+    return f"docker://{name}" + ("" if ":" in name.rpartition("/")[2] else ":latest")
+
+
+def _check_size(config: object) -> None:
+    if len(json.dumps(config)) > _MAX_CONFIG:
+        raise PolicyError(f"an image's settings can hold {_MAX_CONFIG >> 20} MiB")
 
 
 def _parse(text: str) -> Reference:
@@ -218,11 +361,12 @@ def _stamp(reference: Reference) -> str | None:
     return f"{found.st_ino} {found.st_size} {found.st_mtime_ns} {found.st_ctime_ns}"
 
 
-def _write(path: str, value: object) -> None:
+def _write(path: str, value: object, *, sync: bool = True) -> None:
     with open(f"{path}.new", "w") as file:
         json.dump(value, file)
         file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            os.fsync(file.fileno())
     os.rename(f"{path}.new", path)
 
 

@@ -18,7 +18,7 @@ import secrets
 import stat
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -33,7 +33,7 @@ from fumehood.errors import Error, Exhausted, NotFound, UnsupportedHost
 
 FORMAT = 1
 # Linux stacks 500.
-MAX_LAYERS = 400
+MAX_LAYERS, _MAX_WITH_IMAGE = 400, 490
 WORKSPACE, ROOT = "workspace", "root"
 # What of a policy decides which paths a commit must not touch. The rest may hold secrets.
 _GUARDING = ("workspace", "mode", "files", "caller")
@@ -58,6 +58,8 @@ class LayerStack:
     is_on_host: bool = True
     marks: dict[str, tuple[Trees, Baseline]] = field(default_factory=dict)
     is_kept: bool = False
+    # The number of layers that its image has.
+    beneath: int = 0
     # When it came to be kept.
     closed: float = 0
     # Held while the layers are read or rearranged.
@@ -78,7 +80,12 @@ class LayerStack:
 
 
 class LayerStore:
-    def __init__(self, state: str, jobs: ConfinedJobs) -> None:
+    def __init__(
+        self, state: str, jobs: ConfinedJobs, is_in_image: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        self._is_in_image = is_in_image
+        # For each layer on an image: see `note_made`.
+        self.made: dict[str, dict[str, tuple[int, int, int]]] = {}
         self._state, self._jobs = os.path.realpath(state), jobs
         self._all: dict[str, LayerStack] = {}
         # By name, the baselines whose indexes may not be on disk yet.
@@ -185,16 +192,22 @@ class LayerStore:
         return {tree: list(filter(self._has_files, names)) for tree, names in stack.trees.items()}
 
     def check_room(self, stack: LayerStack) -> None:
-        if any(len(names) >= MAX_LAYERS for names in stack.trees.values()):
-            raise Exhausted(f"{MAX_LAYERS} snapshots lie on each other; roll back, or commit")
+        most = min(MAX_LAYERS, _MAX_WITH_IMAGE - stack.beneath)
+        if any(len(names) >= most for names in stack.trees.values()):
+            raise Exhausted(f"{most} snapshots lie on each other; roll back, or commit")
 
-    def build_on(self, stack: LayerStack, trees: Trees, bases: dict[str, str]) -> dict[str, Layers]:
-        """Puts a new upper layer on each of these trees, and makes them the stack's."""
-        uppers = {tree: secrets.token_hex(8) for tree in trees}
+    def build_on(
+        self, stack: LayerStack, trees: Trees, bases: dict[str, str], root: str | None = None
+    ) -> dict[str, Layers]:
+        """Puts a new upper layer on each of these trees, and makes them the stack's.
+
+        `root` names a layer that has been prepared for the image's tree.
+        """
+        uppers = {tree: secrets.token_hex(8) for tree in trees} | ({ROOT: root} if root else {})
         layers = {}
         for tree, name in uppers.items():
             upper, scratch = self.files(name), f"{self.layers}/{name}/scratch"
-            os.makedirs(upper)
+            os.makedirs(upper, exist_ok=name == root)
             os.mkdir(scratch)
             sealed = [self.files(name) for name in reversed(trees[tree])]
             # The top folder of an overlay is that of its upper layer.
@@ -205,6 +218,22 @@ class LayerStore:
             layers[tree] = Layers(sealed, upper, scratch)
         self.rearrange(stack, {tree: [*trees[tree], name] for tree, name in uppers.items()})
         return layers
+
+    def note_made(self, name: str, mounts: Collection[str]) -> None:
+        """Lists what init has put in a layer before any command ran, which no image should keep."""
+        made, top = self.made.setdefault(name, {}), self.files(name)
+        for folder, folders, files in os.walk(top):
+            above = folder.removeprefix(top)
+            folders[:] = [it for it in folders if f"{above}/{it}" not in mounts]
+            for entry in folders + files:
+                with suppress(PermissionError):
+                    found = os.lstat(f"{folder}/{entry}")
+                    made[f"{above}/{entry}"] = (found.st_ino, found.st_size, found.st_mtime_ns)
+
+    def release(self, names: set[str]) -> None:
+        """For layers that an image no longer has."""
+        with self._lock:
+            self._collect(names)
 
     def rearrange(
         self,
@@ -253,6 +282,9 @@ class LayerStore:
         for stack in self._all.values() if names else ():
             names -= stack.names()
         for name in names:
+            self.made.pop(name, None)
+            if self._is_in_image(name):
+                continue
             if baseline := self._unsaved.pop(name, None):
                 baseline.close()
             self.cleaner.submit(self._remove, f"{self.layers}/{name}")

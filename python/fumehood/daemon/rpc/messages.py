@@ -67,6 +67,7 @@ def sandbox(sandbox: LiveSandbox) -> pb.SandboxInfo:
         opened=moment(sandbox.opened),
         init_pid=sandbox.core.init_pid,
         mode=sandbox.policy.mode,
+        image_config=json.dumps(sandbox.image.config or {}) if sandbox.image else None,
     )
 
 

@@ -1,0 +1,1 @@
+"""Writes the layers of built images, and exports them."""
