@@ -66,7 +66,11 @@ class Sandboxes:
         if policy.secrets:
             policy = replace(policy, secrets=self._vault.fill(policy.secrets))
         if policy.image and not image:
-            image = parent.image if parent else self._images.get(policy.image)
+            image = (
+                parent.image
+                if parent
+                else self._images.get(policy.image, proxy=policy.caller.proxy)
+            )
         sandbox = LiveSandbox(
             config, self._launcher.spec(policy), image, self._launcher.has_other_users, persistent
         )

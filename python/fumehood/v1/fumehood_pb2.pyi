@@ -761,10 +761,19 @@ class ImagesResponse(_message.Message):
     def __init__(self, id: _Optional[str] = ..., references: _Optional[_Iterable[str]] = ..., config: _Optional[str] = ..., created: _Optional[_Union[_timestamp_pb2.Timestamp, _Mapping]] = ..., size: _Optional[int] = ...) -> None: ...
 
 class PullImageRequest(_message.Message):
-    __slots__ = ("reference",)
+    __slots__ = ("reference", "proxy")
+    class ProxyEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    PROXY_FIELD_NUMBER: _ClassVar[int]
     reference: str
-    def __init__(self, reference: _Optional[str] = ...) -> None: ...
+    proxy: _containers.ScalarMap[str, str]
+    def __init__(self, reference: _Optional[str] = ..., proxy: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class PullImageResponse(_message.Message):
     __slots__ = ("id",)
@@ -783,10 +792,19 @@ class RemoveImageResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class InspectImageRequest(_message.Message):
-    __slots__ = ("reference",)
+    __slots__ = ("reference", "proxy")
+    class ProxyEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     REFERENCE_FIELD_NUMBER: _ClassVar[int]
+    PROXY_FIELD_NUMBER: _ClassVar[int]
     reference: str
-    def __init__(self, reference: _Optional[str] = ...) -> None: ...
+    proxy: _containers.ScalarMap[str, str]
+    def __init__(self, reference: _Optional[str] = ..., proxy: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class InspectImageResponse(_message.Message):
     __slots__ = ("image",)

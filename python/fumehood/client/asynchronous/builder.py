@@ -24,6 +24,7 @@ from fumehood.dockerfile.context import Context
 from fumehood.dockerfile.stage import PLATFORM_ARGUMENTS, Stage, check_platform
 from fumehood.dockerfile.syntax import Instruction, at_line
 from fumehood.errors import BuildError, Error, InvalidRequest, PolicyError
+from fumehood.policy.proxy import proxy_keys
 from fumehood.v1 import fumehood_pb2 as pb
 
 # As under Docker, these reach RUN without an ARG.
@@ -304,9 +305,12 @@ class Builder:
 
 
 async def inspect(channel: Channel, reference: str, *, pull: bool) -> pb.ImagesResponse:
+    proxy = proxy_keys(os.environ)
     if pull:
-        await calls.call(channel, "PullImage", pb.PullImageRequest(reference=reference))
-    request = pb.InspectImageRequest(reference=reference)
+        await calls.call(
+            channel, "PullImage", pb.PullImageRequest(reference=reference, proxy=proxy)
+        )
+    request = pb.InspectImageRequest(reference=reference, proxy=proxy)
     image: pb.ImagesResponse = (await calls.call(channel, "InspectImage", request)).image
     return image
 

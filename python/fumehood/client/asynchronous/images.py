@@ -13,6 +13,7 @@ from fumehood.client.values import Image
 from fumehood.errors import InvalidRequest
 from fumehood.hostenv.paths import located_image
 from fumehood.hostenv.policy import Policy
+from fumehood.policy.proxy import proxy_keys
 from fumehood.v1 import fumehood_pb2 as pb
 
 
@@ -99,7 +100,9 @@ class ImageCalls:
             PolicyError: The reference is malformed, or the image cannot be fetched or unpacked.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.InspectImageRequest(reference=_absolute(reference))
+        request = pb.InspectImageRequest(
+            reference=_absolute(reference), proxy=proxy_keys(os.environ)
+        )
         return replies.image((await calls.call(self._channel, "InspectImage", request)).image)
 
     async def base_image(
@@ -135,7 +138,9 @@ class ImageCalls:
             PolicyError: The image cannot be found.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.SaveImageRequest(image=_absolute(image), names=requests.image_names(tag))
+        names = requests.image_names(tag)
+        reference = (await self.inspect_image(image)).id or _absolute(image)
+        request = pb.SaveImageRequest(image=reference, names=names)
         return replies.image((await calls.call(self._channel, "SaveImage", request)).image)
 
     async def export_image(self, image: str, path: PathOrStr, *, layout: bool = False) -> None:
@@ -152,9 +157,10 @@ class ImageCalls:
             NotAuthorized: The caller is not the daemon's owner.
         """
         whole = os.path.abspath(os.fsdecode(path))
+        reference = (await self.inspect_image(image)).id or _absolute(image)
         with tempfile.TemporaryDirectory(prefix=".fumehood-", dir=os.path.dirname(whole)) as folder:
             request = pb.ExportImageRequest(
-                reference=_absolute(image), folder=folder, archive=not layout, tag="latest"
+                reference=reference, folder=folder, archive=not layout, tag="latest"
             )
             await calls.call(self._channel, "ExportImage", request)
             try:
@@ -192,7 +198,7 @@ class ImageCalls:
             PolicyError: The reference is malformed, or the image cannot be fetched or unpacked.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.PullImageRequest(reference=_absolute(reference))
+        request = pb.PullImageRequest(reference=_absolute(reference), proxy=proxy_keys(os.environ))
         return str((await calls.call(self._channel, "PullImage", request)).id)
 
     async def remove_image(self, image: str) -> None:

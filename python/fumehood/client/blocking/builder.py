@@ -25,6 +25,7 @@ from fumehood.dockerfile.context import Context
 from fumehood.dockerfile.stage import PLATFORM_ARGUMENTS, Stage, check_platform
 from fumehood.dockerfile.syntax import Instruction, at_line
 from fumehood.errors import BuildError, Error, InvalidRequest, PolicyError
+from fumehood.policy.proxy import proxy_keys
 from fumehood.v1 import fumehood_pb2 as pb
 
 # As under Docker, these reach RUN without an ARG.
@@ -305,9 +306,12 @@ class Builder:
 
 
 def inspect(channel: Channel, reference: str, *, pull: bool) -> pb.ImagesResponse:
+    proxy = proxy_keys(os.environ)
     if pull:
-        calls.call(channel, "PullImage", pb.PullImageRequest(reference=reference))
-    request = pb.InspectImageRequest(reference=reference)
+        calls.call(
+            channel, "PullImage", pb.PullImageRequest(reference=reference, proxy=proxy)
+        )
+    request = pb.InspectImageRequest(reference=reference, proxy=proxy)
     image: pb.ImagesResponse = (calls.call(channel, "InspectImage", request)).image
     return image
 

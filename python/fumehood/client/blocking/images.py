@@ -14,6 +14,7 @@ from fumehood.client.values import Image
 from fumehood.errors import InvalidRequest
 from fumehood.hostenv.paths import located_image
 from fumehood.hostenv.policy import Policy
+from fumehood.policy.proxy import proxy_keys
 from fumehood.v1 import fumehood_pb2 as pb
 
 
@@ -100,7 +101,9 @@ class ImageCalls:
             PolicyError: The reference is malformed, or the image cannot be fetched or unpacked.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.InspectImageRequest(reference=_absolute(reference))
+        request = pb.InspectImageRequest(
+            reference=_absolute(reference), proxy=proxy_keys(os.environ)
+        )
         return replies.image((calls.call(self._channel, "InspectImage", request)).image)
 
     def base_image(
@@ -136,7 +139,9 @@ class ImageCalls:
             PolicyError: The image cannot be found.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.SaveImageRequest(image=_absolute(image), names=requests.image_names(tag))
+        names = requests.image_names(tag)
+        reference = (self.inspect_image(image)).id or _absolute(image)
+        request = pb.SaveImageRequest(image=reference, names=names)
         return replies.image((calls.call(self._channel, "SaveImage", request)).image)
 
     def export_image(self, image: str, path: PathOrStr, *, layout: bool = False) -> None:
@@ -153,9 +158,10 @@ class ImageCalls:
             NotAuthorized: The caller is not the daemon's owner.
         """
         whole = os.path.abspath(os.fsdecode(path))
+        reference = (self.inspect_image(image)).id or _absolute(image)
         with tempfile.TemporaryDirectory(prefix=".fumehood-", dir=os.path.dirname(whole)) as folder:
             request = pb.ExportImageRequest(
-                reference=_absolute(image), folder=folder, archive=not layout, tag="latest"
+                reference=reference, folder=folder, archive=not layout, tag="latest"
             )
             calls.call(self._channel, "ExportImage", request)
             try:
@@ -193,7 +199,7 @@ class ImageCalls:
             PolicyError: The reference is malformed, or the image cannot be fetched or unpacked.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        request = pb.PullImageRequest(reference=_absolute(reference))
+        request = pb.PullImageRequest(reference=_absolute(reference), proxy=proxy_keys(os.environ))
         return str((calls.call(self._channel, "PullImage", request)).id)
 
     def remove_image(self, image: str) -> None:

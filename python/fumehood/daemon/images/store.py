@@ -31,11 +31,13 @@ from fumehood.daemon.images.image import settings
 from fumehood.daemon.images.registry import pull
 from fumehood.daemon.launch.confined_jobs import ConfinedJobs
 from fumehood.errors import Busy, Error, InvalidRequest, NotFound, PolicyError, UnsupportedHost
+from fumehood.policy.proxy import Proxy
 
 FORMAT = 2
 # As many as Docker allows. Overlayfs stacks 500, and snapshots need the rest.
 MAX_LAYERS = 127
 _MAX_CONFIG = 1 << 20
+_DIRECT = Proxy()
 _ID = "(?:docker://)?(sha256:[0-9a-f]{64})"
 
 
@@ -73,7 +75,7 @@ class Images:
         self.layer_uses = Counter[str]()
         self._load_all()
 
-    def get(self, reference: str, *, refresh: bool = False) -> Image:
+    def get(self, reference: str, *, refresh: bool = False, proxy: Proxy = _DIRECT) -> Image:
         """The reference's path must be absolute. Blocks while the image is pulled or unpacked."""
         if by_id := re.fullmatch(_ID, reference):
             if image := self._all.get(by_id[1]):
@@ -91,13 +93,13 @@ class Images:
             if not refresh and (image := self._cached(key, stamp)):
                 return image
             with self._work() as work:
-                return self._fetch(parsed, stamp, work)
+                return self._fetch(parsed, stamp, work, proxy)
 
-    def configured(self, reference: str) -> Image:
+    def configured(self, reference: str, proxy: Proxy = _DIRECT) -> Image:
         """As `get`, but fetches again an image whose settings format 1 did not keep."""
-        image = self.get(reference)
+        image = self.get(reference, proxy=proxy)
         if image.id and image.config is None:
-            image = self.get([*self.references(image.id), reference][0], refresh=True)
+            image = self.get([*self.references(image.id), reference][0], refresh=True, proxy=proxy)
         if image.id and image.config is None:
             raise PolicyError(f"an older Fumehood stored {reference}; pull it again")
         return image
@@ -252,11 +254,11 @@ class Images:
             self._spelling(it): {"id": identity, "stamp": stamp} for it in keys
         }
 
-    def _fetch(self, reference: Reference, stamp: str, work: str) -> Image:
+    def _fetch(self, reference: Reference, stamp: str, work: str, proxy: Proxy) -> Image:
         scratch, draft = f"{work}/scratch", f"{work}/image"
         os.mkdir(scratch)
         if reference.kind == "registry":
-            pull(reference.location, path := f"{work}/pulled")
+            pull(reference.location, path := f"{work}/pulled", proxy)
         else:
             path = os.path.realpath(reference.location)
 

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +18,7 @@ from fumehood.daemon.rpc.status import reported
 from fumehood.daemon.sandboxes import Sandboxes
 from fumehood.daemon.saving import Saving
 from fumehood.errors import InvalidRequest
+from fumehood.policy.proxy import Proxy
 from fumehood.v1 import fumehood_pb2 as pb
 
 
@@ -44,14 +45,15 @@ class ImageCalls:
     ) -> pb.PullImageResponse:
         with reported(context):
             self.access.require_owner(context)
-            return pb.PullImageResponse(id=self.images.get(request.reference, refresh=True).id)
+            image = self.images.get(request.reference, refresh=True, proxy=_proxy(request.proxy))
+            return pb.PullImageResponse(id=image.id)
 
     def InspectImage(
         self, request: pb.InspectImageRequest, context: ServicerContext
     ) -> pb.InspectImageResponse:
         with reported(context):
             self.access.require_owner(context)
-            image = self.images.configured(request.reference)
+            image = self.images.configured(request.reference, _proxy(request.proxy))
             return pb.InspectImageResponse(image=self._described(image))
 
     def RemoveImage(
@@ -159,6 +161,10 @@ class ImageCalls:
             created=messages.moment(image.created),
             size=size,
         )
+
+
+def _proxy(keys: Mapping[str, str]) -> Proxy:
+    return Proxy(*map(keys.get, ("http", "https", "bypass")))
 
 
 def _keys(message: Any) -> dict[str, Any]:
