@@ -78,9 +78,11 @@ class Task:
         keys = Policy.from_dict(keys).to_dict()
         files = keys.setdefault("files", {})
         lasting = [it for it in files.get("write", ()) if type(it) is str or not it.get("discard")]
+        lasting += [it for it in files.get("mounts", ()) if it.get("write")]
         if lasting or keys.keys() & {"workspace", "mode", "home"}:
             raise InvalidRequest(
-                "trials must share nothing; remove workspace, mode, home and files.write"
+                "trials must share nothing; remove workspace, mode, home and files.write, "
+                "and make mounts read-only"
             )
         if "image" in keys:
             keys["image"] = _absolute_image(keys["image"], self.folder)

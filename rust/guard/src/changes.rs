@@ -31,6 +31,7 @@ pub enum NewEntry<'a> {
 impl Guard {
     /// Records the host's tracked folders and commits, before a sandbox changes the repository.
     pub fn before_change(&mut self, path: &Path) -> io::Result<()> {
+        let path = &*self.mounts.judged(path);
         self.note_secret_blobs(path)?;
         let own = self.own_repository();
         if let Some(it) =
@@ -48,8 +49,9 @@ impl Guard {
 
     /// To be called before a symlink, or a folder that may hold one, comes to be at `path`.
     pub fn before_symlink(&mut self, path: &Path) -> io::Result<()> {
+        let path = &*self.mounts.judged(path);
         let Some((top, ())) = self.writable.above(path).next() else { return Ok(()) };
-        self.records.mark(&records::symlinks_in(top))
+        self.records.mark(&records::symlinks_in(&self.mounts.on_host(top)))
     }
 
     /// The guard's answer to a plain read, write or exec. Symlinks in `path` are followed.
@@ -82,6 +84,7 @@ impl Guard {
     }
 
     pub fn may_create(&mut self, path: &Path, new: NewEntry) -> Result<(), Denial> {
+        let path = &*self.mounts.judged(path);
         let (guarded, folder) =
             (self.classify(path, matches!(new, NewEntry::Folder)), path.parent());
         let folder = folder.unwrap_or(path);
@@ -132,7 +135,7 @@ impl Guard {
         // The guard's capabilities do not reach a folder of another group.
         if is_folder
             && mode & 0o500 != 0
-            && self.is_own(path)
+            && self.is_own(&self.mounts.judged(path))
             && self.overriding_grant(path, path) != Some(true)
         {
             return Err(refusal(GuardReason::Git, path));
@@ -163,6 +166,14 @@ impl Guard {
         to: &Path,
         copies: bool,
     ) -> Result<Vec<PathBuf>, Denial> {
+        let judged = [from, to].map(|it| self.mounts.judged(it));
+        let is_pinned = |it: &Path| {
+            self.pinned.get(it).or(self.pinned.below(it).next().map(|it| it.1)).is_some()
+        };
+        if is_pinned(from) || is_pinned(&judged[0]) {
+            return Err(refusal(GuardReason::Pinned, from));
+        }
+        let [from, to] = [&*judged[0], &*judged[1]];
         self.may_remove(from, true).and_then(|()| self.may_create(to, NewEntry::Folder))?;
         // The name alone makes a repository of it.
         let is_clean = |guard: &mut Self| {

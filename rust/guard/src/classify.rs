@@ -54,6 +54,9 @@ pub fn refusal(reason: GuardReason, path: &Path) -> Denial {
 impl Guard {
     /// `is_folder` is about what is there, or else about what is to be made.
     pub fn classify(&mut self, path: &Path, is_folder: bool) -> Option<Protection> {
+        if let Some(primary) = self.mounts.primary(path) {
+            return self.classify_in_alias(&primary, is_folder);
+        }
         if let Some(rule) = self.deny.covering(path).or_else(|| self.protect.covering(path)) {
             return Some(Protection::new(Class::Protected, GuardReason::Policy(rule.into()), path));
         }
@@ -89,6 +92,22 @@ impl Guard {
                 None => Some(Protection::new(Class::Secret, GuardReason::Secret, path)),
             }
         })
+    }
+
+    /// The broker follows a checkout, and a file whose content is judged, by one path only. So
+    /// through an alias, neither those nor anything else in a repository can be changed.
+    fn classify_in_alias(&mut self, primary: &Path, is_folder: bool) -> Option<Protection> {
+        let guarded = self.classify(primary, is_folder).or_else(|| {
+            let is_gits = self.is_writable(primary) && self.is_inside_repository(primary);
+            let folder = primary
+                .ancestors()
+                .skip(1)
+                .filter(|_| is_gits)
+                .find(|it| self.is_repository(it))?;
+            let is_overridden = self.overriding_grant(primary, folder) == Some(true);
+            (!is_overridden).then(|| Protection::new(Class::Fixed, GuardReason::Git, folder))
+        })?;
+        Some(Protection { class: Class::Fixed, ..guarded })
     }
 
     /// Why `path` cannot be a symlink: guarded names below it would come from somewhere else.

@@ -9,6 +9,7 @@ use fumehood_protocol::Glob;
 use globset::{GlobBuilder, GlobMatcher};
 
 use crate::casefold::{fold, may_ignore_case};
+use crate::mounts::Mounts;
 use crate::pathmap::{PathMap, as_path, bytes};
 
 pub struct Globs {
@@ -16,6 +17,7 @@ pub struct Globs {
     /// The same, spelt as [`fold`] spells paths.
     folded: Set,
     exempt: Set,
+    mounts: Mounts,
 }
 
 impl Globs {
@@ -31,7 +33,12 @@ impl Globs {
                 folded.add(&fold(base), rest, rule);
             }
         }
-        Self { wanted, folded, exempt }
+        Self { wanted, folded, exempt, mounts: Mounts::default() }
+    }
+
+    /// Makes the globs match a mounted file by each of its paths, on the host and inside.
+    pub fn through(self, mounts: &Mounts) -> Self {
+        Self { mounts: mounts.clone(), ..self }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -45,40 +52,50 @@ impl Globs {
 
     /// The rule that covers `path` or a folder above it.
     pub fn covering(&self, path: &Path) -> Option<&str> {
-        self.either(path, Set::covering).filter(|_| !self.exempts(path))
+        self.unless_exempt(path, |it| self.either(it, Set::covering))
     }
 
     /// Like `covering`, but takes the path as it is spelt.
     pub fn covering_exactly(&self, path: &Path) -> Option<&str> {
-        self.wanted.covering(path).filter(|_| !self.exempts(path))
+        self.unless_exempt(path, |it| self.wanted.covering(it))
     }
 
     /// A rule that names `path` as a folder on the way to what it covers.
     pub fn leading(&self, path: &Path) -> Option<&str> {
-        self.either(path, Set::leading).filter(|_| !self.exempts(path))
+        self.unless_exempt(path, |it| self.either(it, Set::leading))
     }
 
     pub fn exempts(&self, path: &Path) -> bool {
-        self.exempt.covering(path).is_some()
+        self.mounts.by_any_name(path, |it| self.exempt.covering(it)).is_some()
     }
 
     pub fn may_cover_below(&self, folder: &Path) -> bool {
-        self.wanted.reaches_below(folder) && !self.exempts(folder)
+        self.unless_exempt(folder, |it| self.wanted.reaches_below(it).then_some(())).is_some()
     }
 
     /// Whether something that exists in `folder` is exempt.
     pub fn exempts_below(&self, folder: &Path) -> bool {
-        let mut left = Vec::from_iter(self.exempt.reaches_below(folder).then(|| folder.to_owned()));
+        let reaches = |folder: &Path| {
+            self.mounts
+                .by_any_name(folder, |it| self.exempt.reaches_below(it).then_some(()))
+                .is_some()
+        };
+        let mut left = Vec::from_iter(reaches(folder).then(|| folder.to_owned()));
         while let Some(folder) = left.pop() {
             for (name, kind) in crate::files::list(rustix::fs::CWD, &folder).unwrap_or_default() {
                 let path = folder.join(name);
                 if self.exempts(&path) {
                     return true;
                 }
-                left.extend((kind.is_dir() && self.exempt.reaches_below(&path)).then_some(path));
+                left.extend((kind.is_dir() && reaches(&path)).then_some(path));
             }
         }
         false
+    }
+
+    fn unless_exempt<T>(&self, path: &Path, ask: impl Fn(&Path) -> Option<T>) -> Option<T> {
+        (!self.is_empty()).then_some(())?;
+        self.mounts.by_any_name(path, |it| ask(it).filter(|_| self.exempt.covering(it).is_none()))
     }
 
     fn either(
@@ -86,9 +103,6 @@ impl Globs {
         path: &Path,
         ask: for<'a> fn(&'a Set, &Path) -> Option<&'a str>,
     ) -> Option<&str> {
-        if self.is_empty() {
-            return None;
-        }
         ask(&self.wanted, path)
             .or_else(|| ask(&self.folded, &fold(path)).filter(|_| may_ignore_case(path)))
     }

@@ -46,7 +46,7 @@ impl Guard {
             Some(new) => self.records.write(&content, &new.bytes)?,
             None => self.records.remove(&content),
         }
-        self.records.write(&record, bytes(path))?;
+        self.records.write(&record, bytes(&self.mounts.on_host(path)))?;
         self.held_records.released.remove(&record);
         self.held_records.own.insert(record);
         self.cache.held = None;
@@ -66,8 +66,12 @@ impl Guard {
             // Git did not know that it was replacing any other, and it may be the only copy.
             let content = record.with_extension("content");
             let bytes = self.records.read(&content).unwrap_or_default();
-            let is_accepted =
-                |mode| self.records.has(&seen(path, Some(&Content::file(bytes.clone(), mode))));
+            let is_accepted = |mode| {
+                self.records.has(&seen(
+                    &self.mounts.on_host(path),
+                    Some(&Content::file(bytes.clone(), mode)),
+                ))
+            };
             if current.as_ref() == Some(record) || is_accepted(0o644) || is_accepted(0o755) {
                 self.records.remove(&content);
             }
@@ -106,13 +110,13 @@ impl Guard {
         }
         let all = self.records.list(&self.record_of_workspace("held")).into_iter();
         let held = all.filter(|it| it.extension().is_none()).filter_map(|record| {
-            Some(Held { path: as_path(&self.records.read(&record)?).into(), record })
+            Some(Held { path: self.mounts.known_as(as_path(&self.records.read(&record)?)), record })
         });
         self.cache.held.insert(held.collect()).clone()
     }
 
     fn held_record(&self, path: &Path, id: Option<&[u8]>) -> io::Result<PathBuf> {
-        let now = seen(path, Content::at(path)?.as_ref());
+        let now = seen(&self.mounts.on_host(path), Content::at(path)?.as_ref());
         let name = records::name("", &[bytes(&now), id.unwrap_or_default()]);
         Ok(self.record_of_workspace("held").join(name))
     }

@@ -15,6 +15,7 @@ mod globs;
 mod held;
 mod hidden_objects;
 mod index_view;
+pub mod mounts;
 pub mod pathmap;
 mod provenance;
 pub mod records;
@@ -46,6 +47,7 @@ use rustix::io;
 pub use view::View;
 
 use crate::git::repository::Repository;
+use crate::mounts::Mounts;
 use crate::pathmap::PathMap;
 use crate::records::Records;
 
@@ -59,6 +61,8 @@ pub struct Guard {
     enclosing: Option<Repository>,
     writable: PathMap<()>,
     private: PathMap<bool>,
+    mounts: Mounts,
+    pinned: PathMap<()>,
     paths: PathMap<Rule>,
     folded_paths: PathMap<Rule>,
     deny: Globs,
@@ -102,6 +106,7 @@ impl Guard {
     pub fn new(rules: GuardRules) -> io::Result<Self> {
         files::fail_closed();
         let (home, paths) = (PathBuf::from(rules.home), rules.paths);
+        let mounts = Mounts::new(&rules.mounts);
         let folded = paths.iter().map(|(path, it)| (casefold::fold(path.as_ref()), it.clone()));
         Ok(Self {
             workspace: rules.workspace.map(Into::into),
@@ -110,8 +115,10 @@ impl Guard {
             private: rules.private.into_iter().collect(),
             folded_paths: folded.collect(),
             paths: paths.into_iter().collect(),
-            deny: Globs::new(&rules.deny),
-            protect: Globs::new(&rules.protect),
+            deny: Globs::new(&rules.deny).through(&mounts),
+            protect: Globs::new(&rules.protect).through(&mounts),
+            mounts,
+            pinned: rules.pinned.into_iter().map(|path| (path, ())).collect(),
             named: rules.named.into_iter().collect(),
             git_programs: rules.git_programs.into_iter().map(Into::into).collect(),
             home,
@@ -148,7 +155,7 @@ impl Guard {
     /// Keeps other sandboxes from moving folders, or with an exclusive lock from changing anything,
     /// between a question and the call that follows.
     pub fn lock(&mut self, lock: Lock) -> io::Result<()> {
-        self.records.lock(self.writable.iter().map(|(top, ())| top), lock)?;
+        self.records.lock(self.writable.iter().map(|(top, ())| self.mounts.on_host(top)), lock)?;
         if lock != Lock::Released {
             let generation = self.records.generation()?;
             if std::mem::replace(&mut self.cache.generation, generation) != generation {

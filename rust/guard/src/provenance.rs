@@ -78,7 +78,7 @@ impl Guard {
         if self.rule_over(path).is_some_and(|(_, rule)| rule.reason == GuardReason::PolicyFile) {
             return false;
         }
-        self.records.has(&seen(path, new))
+        self.records.has(&seen(&self.mounts.on_host(path), new))
             || now.ok().flatten().zip(new).is_some_and(|it| self.is_edited(path, &it.0, it.1))
             || self.is_in_history(path, new)
     }
@@ -103,17 +103,19 @@ impl Guard {
             && now.bytes.len().max(new.bytes.len()) <= MAX_MERGED
             && !self.is_in_history(path, Some(now))
         {
-            let [base, edited] = edit_of(path);
+            let [base, edited] = edit_of(&self.mounts.on_host(path));
             self.records.write(&base, &new.bytes)?;
             self.records.write(&edited, &now.bytes)?;
         }
-        self.records.mark(&seen(path, now.as_ref()))
+        self.records.mark(&seen(&self.mounts.on_host(path), now.as_ref()))
     }
 
     /// Whether `new` is `now` with the edit of the user's that a checkout last took away, which is
     /// what `git stash pop` writes on another branch.
     fn is_edited(&self, path: &Path, now: &Content, new: &Content) -> bool {
-        let [Some(base), Some(edited)] = edit_of(path).map(|it| self.records.read(&it)) else {
+        let [Some(base), Some(edited)] =
+            edit_of(&self.mounts.on_host(path)).map(|it| self.records.read(&it))
+        else {
             return false;
         };
         now.mode == new.mode

@@ -98,12 +98,12 @@ impl Records {
     }
 
     /// Locks `folders` against every sandbox that can write in one, below it or above it.
-    pub fn lock<'a>(
+    pub fn lock(
         &mut self,
-        folders: impl Iterator<Item = &'a Path>,
+        folders: impl Iterator<Item = impl AsRef<Path>>,
         lock: Lock,
     ) -> io::Result<()> {
-        let mut ranges = Vec::from_iter(folders.map(range));
+        let mut ranges = Vec::from_iter(folders.map(|it| range(it.as_ref())));
         // In one order for all, so that no two sandboxes wait for each other.
         ranges.sort_unstable_by_key(|(start, length)| (*start, -length));
         let file = self.lock_file()?;

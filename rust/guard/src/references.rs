@@ -10,11 +10,14 @@ use crate::autorun::{self, ENTRIES, HOOK_FILES};
 use crate::casefold::fold;
 use crate::classify::{Class, Protection, start};
 use crate::git::repository::programs;
+use crate::mounts::Mounts;
 use crate::pathmap::{as_path, bytes, within};
 use crate::{Guard, files, walk};
 
 /// How far below a guarded folder its symlinks are looked for.
 const LINK_DEPTH: usize = 2;
+/// How many times a path is followed from the host's name of a mount back into the mount.
+const MOUNT_DEPTH: usize = 4;
 const MAX_HOOK_FILE: u64 = 1 << 20;
 
 pub struct Reference {
@@ -26,13 +29,23 @@ pub struct Reference {
 }
 
 /// Collects the targets that are named from one folder.
-struct Collector<'a>(&'a Path, Vec<Reference>);
+struct Collector<'a>(&'a Path, Vec<Reference>, &'a Mounts);
 
 impl Collector<'_> {
     /// Adds where `path` leads, and the symlinks on the way.
     fn add(&mut self, path: &Path, reason: &GuardReason) {
-        let (target, links) = walk::follow(&self.0.join(path));
         let owner = path.is_relative().then(|| self.0.to_owned());
+        self.follow(&self.0.join(path), reason, owner, MOUNT_DEPTH);
+    }
+
+    fn follow(&mut self, path: &Path, reason: &GuardReason, owner: Option<PathBuf>, depth: usize) {
+        let (target, links) = walk::follow(path);
+        // The host follows it to a mount's source, which the guard sees at the mount's target.
+        if depth > 0 && !self.0.starts_with(&target) {
+            for inside in self.2.showing(&target).iter().filter(|it| self.2.primary(it).is_none()) {
+                self.follow(inside, reason, None, depth - 1);
+            }
+        }
         // A link to the folder that holds it, or above, would guard the whole project.
         for target in links.iter().chain([&target]).filter(|it| !self.0.starts_with(it)) {
             let (target, reason) = (fold(target).into(), reason.clone());
@@ -41,7 +54,8 @@ impl Collector<'_> {
     }
 
     fn add_links_in(&mut self, folder: &Path, reason: &GuardReason, depth: usize) {
-        for (name, kind) in files::list(CWD, self.0.join(folder)).unwrap_or_default() {
+        let listed = self.2.known_as(&self.0.join(folder));
+        for (name, kind) in files::list(CWD, listed).unwrap_or_default() {
             match kind {
                 FileType::Symlink => self.add(&folder.join(name), reason),
                 FileType::Directory if depth > 1 => {
@@ -105,7 +119,8 @@ impl Guard {
         let top = self.writable.above(path).last()?.0.as_os_str().len();
         let ends = memchr::memrchr_iter(b'/', bytes(path)).take_while(|end| *end >= top);
         let around = ends.map(|end| as_path(&bytes(path)[..end]));
-        let workspace = self.workspace.clone().filter(|it| !within(path, it));
+        let workspace =
+            self.workspace.clone().filter(|it| !within(path, it) || bytes(it).len() < top);
         around.chain(workspace.as_deref()).find_map(|it| self.references(it).iter().find_map(&ask))
     }
 
@@ -113,10 +128,14 @@ impl Guard {
         if let Some(known) = self.cache().references.get(folder.as_os_str()) {
             return known.clone();
         }
-        let mut found = Collector(folder, Vec::new());
+        let mounts = self.mounts.clone();
+        let mut found = Collector(folder, Vec::new(), &mounts);
         if let Some(repository) = self.repository(folder) {
             // What was left unread may name anything in it.
-            if repository.config.past_limit.is_some() {
+            let is_unread = |file: &PathBuf| mounts.known_as(file) != *file;
+            if repository.config.past_limit.is_some()
+                || repository.config.includes.iter().any(is_unread)
+            {
                 let target = fold(folder).into();
                 found.1.push(Reference { target, reason: GuardReason::Git, owner: None });
             }

@@ -165,6 +165,7 @@ impl Guard {
 
     /// Whether making `path` would turn its folder into a repository.
     pub fn completes_repository(&self, path: &Path) -> bool {
+        let path = &*self.mounts.judged(path);
         let with = |folder| {
             layout::is_repository(folder, &|other| fold(other) == fold(path) || self.exists(other))
         };
@@ -175,6 +176,7 @@ impl Guard {
     /// Checks what a folder holds before it becomes a repository. Gives the files that a command
     /// may still have open, each of which must be replaced by a copy of the content given.
     pub fn inspect_repository(&mut self, folder: &Path) -> Result<Vec<(PathBuf, Vec<u8>)>, Denial> {
+        let folder = &*self.mounts.judged(folder);
         let is_free = |path: &Path| {
             self.overriding_grant(path, path) == Some(true) || self.protect.exempts(path)
         };

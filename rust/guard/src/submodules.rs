@@ -24,6 +24,7 @@ impl Guard {
             named.is_relative() && named.iter().skip_while(|it| *it == "..").all(|it| it != "..");
         let mut supers = tree.ancestors().skip(1).filter(|it| self.is_writable(it));
         is_direct
+            && self.mounts.agrees(own, named)
             && links.is_empty()
             && supers.any(|it| self.submodules_of(it).iter().any(|found| found == own))
             && !tree.ancestors().any(|it| self.is_writable(it) && self.is_repository(it))

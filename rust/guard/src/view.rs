@@ -45,6 +45,7 @@ impl Hiding {
 impl Guard {
     /// The rule under which `path` can be neither read nor listed.
     pub fn read_denial(&self, path: &Path, is_folder: bool) -> Option<Denial> {
+        let path = &*self.mounts.judged(path);
         if let Some(rule) = self.deny.covering(path) {
             let is_passable = is_folder && self.deny.exempts_below(path);
             return (!is_passable).then(|| refusal(GuardReason::Policy(rule.into()), path));
@@ -56,6 +57,7 @@ impl Guard {
     /// `file` is the regular file at `path`, if there is one, and `links` are the symlinks that
     /// led to it.
     pub fn view(&mut self, path: &Path, file: Option<BorrowedFd>, links: &[PathBuf]) -> View {
+        let path = &*self.mounts.judged(path);
         let mut names = [path].into_iter().chain(links.iter().map(|link| &**link));
         if let Some(denial) = names.find_map(|name| self.read_denial(name, false)) {
             return View::Refused(denial);
@@ -80,7 +82,8 @@ impl Guard {
         let Some(file) = file.filter(|_| self.overriding_grant(path, path).is_none()) else {
             return View::Real;
         };
-        let by_link = || links.last().and_then(|it| self.secret_by_name(it)).map(Hiding::Secret);
+        let by_link =
+            || self.secret_by_name(&self.mounts.judged(links.last()?)).map(Hiding::Secret);
 
         let by_link = by_link().filter(|_| !self.deny.exempts(path));
         match self.hiding(path).or(by_link) {
@@ -139,6 +142,7 @@ impl Guard {
 
     /// Whether `path` is a secret that holds something which sandboxes do not see.
     pub fn is_hidden(&mut self, path: &Path) -> bool {
+        let path = &*self.mounts.judged(path);
         let Some(secret) = self.hiding(path).and_then(Hiding::secret) else { return false };
         let file = files::locate(CWD, path, ResolveFlags::NO_SYMLINKS).ok();
         let is_regular = |it: &OwnedFd| {
@@ -157,6 +161,7 @@ impl Guard {
 
     /// Lines for a folder's `.gitignore`, so that git passes over what it cannot read.
     pub fn lines_to_ignore(&mut self, folder: &Path) -> Vec<u8> {
+        let folder = &*self.mounts.judged(folder);
         let mut lines = Vec::new();
         let is_guarded = !self.deny.is_empty() || self.relative(&folder.join("name")).is_some();
         let entries = is_guarded.then(|| files::list(CWD, folder).ok()).flatten();

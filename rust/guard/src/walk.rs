@@ -109,7 +109,7 @@ pub fn walk(root: Option<BorrowedFd>, path: &Path, follow_last: bool) -> Walked 
 }
 
 /// Replaces each symlink in `path` with its target. `read_link` gives `None` for anything else.
-fn resolve(
+pub fn resolve(
     path: &Path,
     follow_last: bool,
     read_link: impl Fn(&Path) -> Option<OsString>,

@@ -45,20 +45,22 @@ impl Guard {
         // With `..` only at its start, the path passes through no folder but those above its end.
         let is_direct = named.iter().skip_while(|it| *it == "..").all(|it| it != "..");
         let own = normalize(&file.with_file_name(named));
+        let on_host = self.mounts.on_host(file);
         let folders = Vec::from_iter(own.ancestors().filter(|it| self.is_writable(it)));
         is_direct
+            && self.mounts.agrees(&file.with_file_name(""), named)
             && walk::follow(&locate(&own)).1.is_empty()
             && self.may_attach(tree, &locate(&own))
             && folders.iter().all(|folder| {
-                let record = through(folder).join(records::name("", &[bytes(file)]));
-                self.records.has(&record) || self.records.write(&record, bytes(file)).is_ok()
+                let record = self.through(folder).join(records::name("", &[bytes(&on_host)]));
+                self.records.has(&record) || self.records.write(&record, bytes(&on_host)).is_ok()
             })
     }
 
     /// The `.git` files that sandboxes made and that lead through `folder`, each with its target.
     pub(crate) fn pointers_through(&self, folder: &Path) -> Vec<(PathBuf, PathBuf)> {
-        let live = self.records.list(&through(folder)).into_iter().filter_map(|record| {
-            let file = PathBuf::from(as_path(&self.records.read(&record)?));
+        let live = self.records.list(&self.through(folder)).into_iter().filter_map(|record| {
+            let file = self.mounts.known_as(as_path(&self.records.read(&record)?));
             let own = pointer(CWD, &file, "gitdir: ").map(|it| normalize(&file.with_file_name(it)));
             own.filter(|own| within(&fold(own), fold(folder))).map(|own| (file, own))
         });
@@ -108,8 +110,8 @@ impl Guard {
         programs(&config, &self.home).iter().any(|it| it.is_relative())
             && (old.parent() == Some(top) || is_into_repository)
     }
-}
 
-fn through(folder: &Path) -> PathBuf {
-    records::name("pointers", &[bytes(&fold(folder))])
+    fn through(&self, folder: &Path) -> PathBuf {
+        records::name("pointers", &[bytes(&fold(&self.mounts.on_host(folder)))])
+    }
 }

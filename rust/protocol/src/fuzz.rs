@@ -81,6 +81,7 @@ fn requests() {
         image: None,
         processors: vec![1],
         takes_storage: true,
+        hostname: None,
         processes: 4096,
         by_rlimit: false,
         storage: Some(1 << 30),

@@ -15,6 +15,9 @@ pub struct GuardRules {
     pub writable: Vec<OsString>,
     /// The private folders, with `true`, and what is mounted from elsewhere below them.
     pub private: Vec<(OsString, bool)>,
+    pub mounts: Vec<Relocation>,
+    /// The rules know these by their paths, so no folder that holds one can be renamed.
+    pub pinned: Vec<OsString>,
     /// Single paths, each with all that it holds.
     pub paths: Vec<(OsString, Rule)>,
     pub deny: Vec<Glob>,
@@ -27,6 +30,15 @@ pub struct GuardRules {
     pub home: OsString,
     /// The daemon's folder for what the guard remembers between sandboxes.
     pub records: OsString,
+}
+
+/// A path of the host's that is mounted at another.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Relocation {
+    pub source: OsString,
+    pub target: OsString,
+    /// The path by which the guard judges it: `target`, unless the sandbox sees it elsewhere too.
+    pub primary: OsString,
 }
 
 /// One interpretation of an entry of `files.deny` or `files.protect`.
@@ -62,12 +74,14 @@ pub enum GuardReason {
     PolicyFile,
     Installation,
     Daemon,
+    /// A folder that holds a mount.
+    Pinned,
 }
 
 impl GuardReason {
     /// Whether a grant that names the path, or an exemption in the policy, lifts it.
     pub fn is_default(&self) -> bool {
-        !matches!(self, Self::Policy(_) | Self::Installation | Self::Daemon)
+        !matches!(self, Self::Policy(_) | Self::Installation | Self::Daemon | Self::Pinned)
     }
 }
 

@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 
 use fumehood_sandbox::{
-    Ending, Error, Event, Grant, Layers, Level, Limit, Limits, Mount, Outcome, Provided, Purpose,
-    Spec,
+    Ending, Error, Event, Gpu, Grant, Layers, Level, Limit, Limits, Mount, Outcome, Provided,
+    Purpose, Spec,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -39,6 +39,7 @@ type Object<'py> = Bound<'py, PyAny>;
 /// Converts the `Spec` of the daemon's `specs.py`.
 pub fn spec(spec: &Object) -> PyResult<Spec> {
     let policy: Object = get!(spec.policy);
+    let gpu: Object = get!(spec.gpu);
     let caller: Object = get!(policy.caller);
     let (mode, audit): (String, String) = (get!(policy.mode), get!(policy.audit));
     let overlay: Option<Object> = get!(spec.overlay);
@@ -74,6 +75,11 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
         sockets: grants(get!(policy.sockets))?,
         devices: grants(get!(policy.devices))?,
         mounts: mounts(get!(policy.mounts))?,
+        gpu: Gpu {
+            devices: get!(gpu.devices),
+            files: mounts(get!(gpu.files))?,
+            links: get!(gpu.links),
+        },
         deny: get!(policy.deny),
         protect: get!(policy.protect),
         exec_allow: get!(policy.exec_allow),

@@ -28,5 +28,5 @@ pub use plan::{CommitGuard, Verdict};
 pub use pool::{IdRanges, Init};
 pub use process::{CommandSpec, Ending, Outcome, Output, Process};
 pub use sandbox::Sandbox;
-pub use spec::{Grant, Limits, Mount, Provided, Purpose, Spec};
+pub use spec::{Gpu, Grant, Limits, Mount, Provided, Purpose, Spec};
 pub use streams::Stdio;

@@ -29,6 +29,15 @@ pub struct Mount {
     pub is_volume: bool,
 }
 
+/// What the daemon has found that the policy's GPUs need.
+#[derive(Clone, Debug)]
+pub struct Gpu {
+    pub devices: Vec<PathBuf>,
+    pub files: Vec<Mount>,
+    /// Symlinks, each with its target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+}
+
 /// A file or folder of the daemon's, shown read-only at a path of its choice.
 #[derive(Clone, Debug)]
 pub struct Provided {
@@ -71,6 +80,7 @@ pub struct Spec {
     pub sockets: Vec<Grant>,
     pub devices: Vec<Grant>,
     pub mounts: Vec<Mount>,
+    pub gpu: Gpu,
     pub deny: Vec<OsString>,
     pub protect: Vec<OsString>,
     pub exec_allow: Option<Vec<OsString>>,

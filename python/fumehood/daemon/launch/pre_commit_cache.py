@@ -49,6 +49,7 @@ def prepare(policy: ResolvedPolicy) -> Prepared:
         real = os.path.realpath(cache)
         written = [os.path.join(policy.workspace, it.path) for it in policy.write]
         written = [os.path.realpath(path) for path in written]
+        mounted = [os.path.join(policy.workspace, it.source) for it in policy.mounts if it.write]
         # A grant that names the cache lifts its protection.
         if real in written:
             env[_VARIABLE] = real
@@ -56,7 +57,7 @@ def prepare(policy: ResolvedPolicy) -> Prepared:
             words = _words(config)
             rows = [row for row in _rows(real) if _is_named(row, words)]
             folders = [folder for *_, folder in rows]
-            if rows or within(real, [os.path.realpath(policy.workspace), *written]):
+            if rows or within(real, map(os.path.realpath, [policy.workspace, *written, *mounted])):
                 env[_VARIABLE] = _PRIVATE_CACHE
                 files.append((f"{_PRIVATE_CACHE}/db.db", _index(rows)))
     if env != caller.env:

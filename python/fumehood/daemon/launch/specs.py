@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from fumehood.policy.wire import ResolvedPolicy
+from fumehood.policy.wire import Mount, ResolvedPolicy
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
@@ -13,6 +13,15 @@ class Layers(NamedTuple):
     sealed: list[str]
     upper: str
     scratch: str
+
+
+class Gpu(NamedTuple):
+    """What the policy's GPUs need of the host."""
+
+    devices: Sequence[str] = ()
+    files: Sequence[Mount] = ()
+    # Symlinks, each with its target.
+    links: Sequence[tuple[str, str]] = ()
 
 
 class Spec(NamedTuple):
@@ -37,6 +46,7 @@ class Spec(NamedTuple):
     # Each has its path inside, its path here, and "read" or "exec" if that is to be witnessed.
     provided: Sequence[tuple[str, str, str]] = ()
     is_confined_job: bool = False
+    gpu: Gpu = Gpu()
     # Folders from which the host's git hooks run programs.
     hook_caches: Sequence[str] = ()
     # Files that private folders start with: each has its path inside, and its content.

@@ -63,7 +63,7 @@ impl Audit {
                 enforced(Event::new(Action::Syscall, call?.name, verdict))
             }
             Subject::Denied(intent, path, denial) => {
-                enforced(Event::new(action(intent), path, Verdict::of(&denial, intent)))
+                enforced(Event::new(action(intent), path, self.plan.verdict_of(&denial, intent)))
             }
             Subject::Program(device, inode) => {
                 Event::canary(Action::Exec, self.canaries.program((device, inode))?)
@@ -84,7 +84,7 @@ impl Audit {
     pub fn dry_run(&self, intent: Intent, path: &Path, denial: Option<Denial>) -> Option<Event> {
         let event = self.judge(intent, self.find(path))?;
         Some(Event {
-            verdict: denial.map_or(event.verdict, |it| Verdict::of(&it, intent)),
+            verdict: denial.map_or(event.verdict, |it| self.plan.verdict_of(&it, intent)),
             ..event
         })
     }

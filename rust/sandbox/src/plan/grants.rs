@@ -13,6 +13,7 @@ use rustix::process::{getegid, geteuid};
 
 use super::layout::Layout;
 use super::layout::Origin::{self, Devices, ReadOnlyWorkspace, Sockets, Toolchain, Workspace};
+use super::mounts::Checked;
 use crate::error::refuse;
 use crate::quote::quote;
 use crate::{Provided, Purpose, Result, Spec, tree};
@@ -24,6 +25,8 @@ pub struct Granted {
     pub named: HashMap<PathBuf, bool>,
     /// Where each writable path led, by its name in the spec.
     pub written: HashMap<PathBuf, Walked>,
+    /// These are not laid out yet.
+    pub mounts: Vec<Checked>,
 }
 
 struct RequestedGrant {
@@ -32,6 +35,15 @@ struct RequestedGrant {
     found: Walked,
     access: Access,
     optional: bool,
+    /// For a mount.
+    target: Option<PathBuf>,
+}
+
+impl RequestedGrant {
+    /// The key of the policy that takes paths of its kind.
+    fn kind(&self) -> Origin {
+        if self.origin == Origin::Gpu && self.target.is_none() { Devices } else { self.origin }
+    }
 }
 
 /// `tools` are shown as toolchains are, but in an image too, and by no link that a sandbox made.
@@ -59,11 +71,18 @@ pub fn apply(spec: &Spec, tools: &[PathBuf], layout: &mut Layout) -> Result<Gran
     let (direct, linked): (Vec<_>, Vec<_>) =
         wanted.iter().partition(|grant| untrusted_link(grant).is_none());
 
-    let mut named = HashMap::new();
+    let (mut named, mut mounts) = (HashMap::new(), Vec::new());
     for grant in direct {
         match check(grant, &hidden) {
             Ok(()) if grant.origin == Toolchain && home.path.starts_with(&grant.found.path) => {}
-            Ok(()) => show(grant, layout),
+            Ok(()) => match grant.target.clone() {
+                Some(target) => {
+                    let (source, access, origin) =
+                        (grant.found.clone(), grant.access, grant.origin);
+                    mounts.push(Checked { source, target, access, origin });
+                }
+                None => show(grant, layout),
+            },
             Err(_) if grant.origin == Toolchain => {}
             Err(error) => return Err(error),
         }
@@ -74,7 +93,10 @@ pub fn apply(spec: &Spec, tools: &[PathBuf], layout: &mut Layout) -> Result<Gran
     for grant in linked.into_iter().filter(|grant| grant.origin != Toolchain) {
         let path = &grant.found.path;
         let held = layout.grant(path).is_some_and(|(_, entry)| entry.access.includes(grant.access));
-        if !held || [Devices, Workspace, ReadOnlyWorkspace].contains(&grant.origin) {
+        if !held
+            || grant.origin.is_mount()
+            || [Devices, Workspace, ReadOnlyWorkspace].contains(&grant.origin)
+        {
             let link = quote(&grant.found.links[untrusted_link(grant).unwrap_or(0)].0);
             let origin = if grant.origin == ReadOnlyWorkspace { Workspace } else { grant.origin };
             let (key, path) = (origin.rule(), quote(path));
@@ -91,6 +113,9 @@ pub fn apply(spec: &Spec, tools: &[PathBuf], layout: &mut Layout) -> Result<Gran
         let creatable =
             grant.access.write && grant.origin != Devices && layout.writable_grant(path).is_some();
         match grant.found.node {
+            Err(Errno::NOENT) if grant.origin.is_mount() => {
+                refuse!("{key}: {} does not exist", quote(path))
+            }
             Err(Errno::NOENT) if creatable => {}
             Err(Errno::NOENT) if path.to_string_lossy().contains(['*', '$']) => {
                 refuse!(
@@ -112,7 +137,7 @@ pub fn apply(spec: &Spec, tools: &[PathBuf], layout: &mut Layout) -> Result<Gran
         None => add_home(spec, home, layout).inspect(|home| add_accounts(spec, home, layout))?,
     };
     let written = wanted.into_iter().filter(|it| it.access.write).map(|it| (it.given, it.found));
-    Ok(Granted { workspace: root, home, named, written: written.collect() })
+    Ok(Granted { workspace: root, home, named, written: written.collect(), mounts })
 }
 
 /// Whether a symlink lies in a folder in which any sandbox has made or moved one.
@@ -147,20 +172,40 @@ fn gather(
         false => (Workspace, Access::WRITE_EXEC),
     };
     let given = spec.workspace.clone();
-    let workspace =
-        workspace.map(|found| RequestedGrant { origin, given, found, access, optional: false });
+    let workspace = workspace.map(|found| RequestedGrant {
+        origin,
+        given,
+        found,
+        access,
+        optional: false,
+        target: None,
+    });
     let mut wanted = Vec::from_iter(workspace);
     let mut want = |origin, path: &Path, access, optional| {
         let (given, found) = (spec.workspace.join(path), on_host(&root.join(path)));
         if found.path != Path::new("/") || origin == Toolchain || origin == Devices {
-            return wanted.push(RequestedGrant { origin, given, found, access, optional });
+            return wanted.push(RequestedGrant {
+                origin,
+                given,
+                found,
+                access,
+                optional,
+                target: None,
+            });
         }
         // The root itself stays the sandbox's own, as do the folders that are always private.
         for (part, _) in tree::list(&found.path) {
             let found = on_host(&part);
             let private = ["/proc", "/dev", "/tmp"].iter().any(|own| found.path.starts_with(own));
             if !private && found.path != Path::new("/") {
-                wanted.push(RequestedGrant { origin, given: part, found, access, optional: true });
+                wanted.push(RequestedGrant {
+                    origin,
+                    given: part,
+                    found,
+                    access,
+                    optional: true,
+                    target: None,
+                });
             }
         }
     };
@@ -172,9 +217,20 @@ fn gather(
     ] {
         grants.iter().for_each(|grant| want(origin, &grant.path, access, grant.optional));
     }
+    spec.gpu.devices.iter().for_each(|path| want(Origin::Gpu, path, Access::WRITE, false));
     // The host's programs are of no use in an image.
     let toolchains = spec.toolchains.iter().filter(|_| spec.image.is_none());
     toolchains.chain(tools).for_each(|path| want(Toolchain, path, Access::EXEC, true));
+    for (origin, mounts) in [(Origin::Mounts, &spec.mounts), (Origin::Gpu, &spec.gpu.files)] {
+        wanted.extend(mounts.iter().filter(|it| !it.is_volume).map(|it| RequestedGrant {
+            origin,
+            given: spec.workspace.join(&it.source),
+            found: on_host(&root.join(&it.source)),
+            access: Access { write: it.write, ..Access::EXEC },
+            optional: false,
+            target: Some(it.target.clone()),
+        }));
+    }
     wanted
 }
 
@@ -187,7 +243,7 @@ fn check(grant: &RequestedGrant, hidden: &[PathBuf]) -> Result<()> {
     if path.starts_with("/proc") || ["/", "/dev"].iter().any(|own| path == Path::new(own)) {
         refuse!("{key}: every sandbox has its own {}, so it cannot be granted", quote(path));
     }
-    let problem = match (grant.origin, grant.found.node.map(|node| node.kind)) {
+    let problem = match (grant.kind(), grant.found.node.map(|node| node.kind)) {
         (_, Err(_)) | (Sockets, Ok(Socket | Directory)) => return Ok(()),
         (Devices, Ok(CharacterDevice | BlockDevice | Directory)) if path.starts_with("/dev") => {
             return Ok(());
@@ -202,7 +258,7 @@ fn check(grant: &RequestedGrant, hidden: &[PathBuf]) -> Result<()> {
 }
 
 fn show(grant: &RequestedGrant, layout: &mut Layout) {
-    match grant.origin {
+    match grant.kind() {
         Devices => layout.show_as(&grant.found, HostKind::Device, grant.access, grant.origin),
         _ => layout.show(&grant.found, grant.access, grant.origin),
     }

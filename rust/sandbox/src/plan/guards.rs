@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use fumehood_guard::Globs;
 use fumehood_guard::git::repository::Repository;
+use fumehood_guard::mounts::Mounts;
 use fumehood_guard::pathmap::PathMap;
 use fumehood_guard::walk::{Node, on_host};
 use fumehood_protocol::{Denial, Effect, Glob, GuardReason, GuardRules, Rule};
 use rustix::fs::FileType;
 
-use super::layout::Layout;
+use super::layout::{Layout, Origin};
 use super::patterns;
 use crate::error::refuse;
 use crate::{Result, Spec};
@@ -29,11 +30,12 @@ pub struct Guards {
     named: HashMap<PathBuf, bool>,
     /// The policy's `deny` and `protect`, whose exemptions hold for the defaults too.
     policy: Vec<(Vec<Glob>, Globs)>,
+    pub mounts: Mounts,
 }
 
 impl Guards {
-    pub fn new(named: HashMap<PathBuf, bool>) -> Self {
-        Self { named, ..Self::default() }
+    pub fn new(named: HashMap<PathBuf, bool>, mounts: Mounts) -> Self {
+        Self { named, mounts, ..Self::default() }
     }
 
     pub fn add_policy(&mut self, spec: &Spec, workspace: &Path, layout: &Layout) -> Result<()> {
@@ -41,7 +43,7 @@ impl Guards {
             [("files.deny", &spec.deny, true), ("files.protect", &spec.protect, false)]
         {
             let (globs, links) = patterns::parse_all(key, texts, workspace)?;
-            let set = Globs::new(&globs);
+            let set = Globs::new(&globs).through(&self.mounts);
             if let Some(rule) =
                 set.covering_exactly(workspace).filter(|_| hides && !set.exempts_below(workspace))
             {
@@ -51,7 +53,7 @@ impl Guards {
                 self.keep_link(&link, &GuardReason::Policy(rule), layout);
             }
             let mut masks = Vec::new();
-            patterns::find(&globs, &set, layout, &mut |path, kind, rule| {
+            patterns::find(&globs, &set, layout, &self.mounts.clone(), &mut |path, kind, rule| {
                 let reason = || GuardReason::Policy(rule.into());
                 match kind {
                     FileType::Symlink => self.add(path, Rule { reason: reason(), hides }, layout),
@@ -140,6 +142,61 @@ impl Guards {
         }
     }
 
+    /// Turns what was found by the host's paths into the paths that `layout` gives it.
+    pub fn relocate(&mut self, layout: &Layout) {
+        let names = |path: &Path| {
+            let own = layout.grant(path).map(|_| path.to_owned());
+            Vec::from_iter(own.into_iter().chain(self.mounts.showing(path)))
+        };
+        let masks = self
+            .masks
+            .iter()
+            .flat_map(|(path, it)| names(path).into_iter().map(move |name| (name, it.clone())));
+        let paths = self
+            .paths
+            .iter()
+            .flat_map(|(path, it)| names(path).into_iter().map(move |name| (name, it.clone())));
+        let named = self
+            .named
+            .iter()
+            .flat_map(|(path, writes)| self.mounts.inside(path).map(move |name| (name, *writes)));
+        let (masks, paths, named) = (masks.collect(), Vec::from_iter(paths), Vec::from_iter(named));
+        (self.masks, self.paths) = (masks, PathMap::default());
+        paths.into_iter().for_each(|(path, rule)| self.insert(&path, rule));
+        self.named.extend(named);
+    }
+
+    /// The `writable` and the `pinned` paths of the guard's rules.
+    pub fn scope(&self, layout: &Layout, has_image: bool) -> (Vec<OsString>, Vec<OsString>) {
+        let (mut writable, mut pinned) = (Vec::new(), Vec::new());
+        let shown =
+            layout.entries().filter(|(_, it)| it.is_on_host() && it.origin != Origin::Volume);
+        for (path, entry) in shown {
+            let primary = entry.is_relocated().then(|| self.mounts.primary(path)).flatten();
+            if entry.is_writable() {
+                writable.extend(primary.iter().map(OsString::from).chain([path.into()]));
+            }
+            let is_guarded = entry.is_writable()
+                || entry.origin == Origin::ReadOnlyWorkspace
+                || entry.origin == Origin::Repository
+                || primary.is_some()
+                || self.hides_in(path);
+            if is_guarded && layout.is_movable(path, has_image) {
+                pinned.push(path.into());
+            }
+            pinned.extend(primary.map(OsString::from));
+        }
+        (writable, pinned)
+    }
+
+    /// Whether the guard hides something at `path` or below it.
+    fn hides_in(&self, path: &Path) -> bool {
+        let mut rules = self.paths.above(path).chain(self.paths.below(path));
+        rules.any(|(_, it)| it.hides)
+            || self.denies(path)
+            || self.policy.first().is_some_and(|(_, denied)| denied.may_cover_below(path))
+    }
+
     /// Whether `files.deny` covers the path.
     pub fn denies(&self, path: &Path) -> bool {
         self.policy.first().is_some_and(|(_, denied)| denied.covering(path).is_some())
@@ -158,7 +215,8 @@ impl Guards {
             Vec::from_iter(self.named.iter().map(|(path, writes)| (path.into(), *writes)));
         named.sort();
         let paths = self.paths.iter().map(|(path, rule)| (path.into(), rule.clone())).collect();
-        GuardRules { paths, deny: globs(0), protect: globs(1), named, ..rules }
+        let mounts = self.mounts.iter().cloned().collect();
+        GuardRules { mounts, paths, deny: globs(0), protect: globs(1), named, ..rules }
     }
 
     /// The masks to mount. One that lies below another is left out.

@@ -26,6 +26,9 @@ pub enum Origin {
     Write,
     Sockets,
     Devices,
+    Mounts,
+    Volume,
+    Gpu,
     ExecAllow,
     Libraries,
     Provided,
@@ -47,11 +50,18 @@ impl Origin {
             Self::Write => "files.write",
             Self::Sockets => "files.sockets",
             Self::Devices => "files.devices",
+            Self::Mounts => "files.mounts",
+            Self::Volume => "volumes",
+            Self::Gpu => "gpu",
             Self::ExecAllow => "exec.allow",
             Self::Libraries => "library folders",
             Self::Provided => "planted",
             Self::ConfinedJob => "a confined job",
         }
+    }
+
+    pub fn is_mount(self) -> bool {
+        matches!(self, Self::Mounts | Self::Volume | Self::Gpu)
     }
 
     /// Whether it is one of the grants in the policy's `[files]`.
@@ -73,10 +83,10 @@ pub struct Entry {
 pub struct Layout(PathMap<Entry>);
 
 impl Layout {
-    /// Adds an entry that is private to the sandbox, unless a grant covers the path.
+    /// Adds an entry that is private to the sandbox, unless a grant or a mount covers the path.
     pub fn put(&mut self, path: impl AsRef<Path>, source: Source, access: Access) {
         let path = path.as_ref();
-        if self.grant(path).is_none() {
+        if self.nearest(path).is_none_or(|(_, it)| !it.granted && !it.is_relocated()) {
             self.0.insert(path, Entry { source, access, origin: Origin::Private, granted: false });
         }
     }
@@ -96,6 +106,9 @@ impl Layout {
         }
         let access = access.union(held.unwrap_or_default());
         for path in Vec::from_iter(self.0.below(&found.path).map(|(path, _)| path.to_owned())) {
+            if self.0.get(&path).is_some_and(Entry::is_relocated) {
+                continue;
+            }
             let adds_something = |entry: &Entry| match entry.source {
                 Source::Host(_) => entry.is_device() || !access.includes(entry.access),
                 _ => entry.source == Source::Private,
@@ -138,6 +151,26 @@ impl Layout {
     /// Takes a private folder away, so that the image's own shows.
     pub fn leave_to_image(&mut self, folder: &Path) {
         self.0.remove(folder);
+    }
+
+    /// Puts a mount in the place of all that is at `path` and below it.
+    pub fn cover(&mut self, path: &Path, source: Source, access: Access, origin: Origin) {
+        for below in Vec::from_iter(self.0.below(path).map(|(path, _)| path.to_owned())) {
+            self.0.remove(&below);
+        }
+        self.0.insert(path, Entry { source, access, origin, granted: false });
+    }
+
+    pub fn below(&self, folder: &Path) -> impl Iterator<Item = (&Path, &Entry)> + use<'_> {
+        self.0.below(folder)
+    }
+
+    /// Whether a command could rename a folder above `path`, and so give it another path.
+    pub fn is_movable(&self, path: &Path, has_image: bool) -> bool {
+        path.ancestors().skip(1).any(|folder| match self.nearest(folder) {
+            Some((top, entry)) => top != folder && entry.is_writable(),
+            None => has_image && folder.parent().is_some(),
+        })
     }
 
     /// Gives a granted path another source, with the same rights.
@@ -243,6 +276,11 @@ impl Layout {
 impl Entry {
     pub fn is_device(&self) -> bool {
         matches!(&self.source, Source::Host(file) if file.kind == HostKind::Device)
+    }
+
+    /// Whether it is a mount of something that the host has at another path.
+    pub fn is_relocated(&self) -> bool {
+        self.origin.is_mount() && !self.granted
     }
 
     /// Whether the host's processes can make files in it.

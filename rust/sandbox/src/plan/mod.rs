@@ -8,9 +8,11 @@ mod exec;
 #[cfg(test)]
 mod fuzz;
 mod git;
+mod gpu;
 mod grants;
 mod guards;
 mod layout;
+mod mounts;
 mod overlays;
 mod patterns;
 mod verdict;
@@ -123,14 +125,21 @@ impl Plan {
         }
         self.image = overlays::image(spec, base, layout)?;
         overlays::cover(spec, &granted.written, base, layout)?;
+        let wanted = granted.mounts.into_iter().chain(mounts::volumes(spec)).collect();
+        let (mounts, as_grants) = mounts::apply(spec, wanted, layout)?;
 
-        let mut guards = Guards::new(granted.named);
-        guards.add_policy(spec, &self.workspace, layout)?;
-        guards.add_defaults(spec, &[&git.absolute[..], &spec.hook_caches].concat(), layout);
+        let mut guards = Guards::new(granted.named, mounts);
+        let on_host = as_grants.as_ref().unwrap_or(layout);
+        guards.add_policy(spec, &self.workspace, on_host)?;
+        guards.add_defaults(spec, &[&git.absolute[..], &spec.hook_caches].concat(), on_host);
+        if as_grants.is_some() {
+            guards.relocate(layout);
+        }
         if let Some(allowed) = &spec.exec_allow {
             exec::restrict(allowed, spec, &self.workspace, layout)?;
             self.filter.exec_allowlist = true;
         }
+        gpu::complete(spec, layout);
         grants::provide(spec, layout)?;
         for (path, content) in &spec.private_files {
             layout.put(path, Source::File(content.clone()), Access::READ);
@@ -142,12 +151,12 @@ impl Plan {
         let workspace = spec.empty_base.is_none().then_some(&*self.workspace);
         let enclosing = workspace.and_then(git::enclosing_tree);
         enclosing.or(workspace).map_or(Ok(()), |tree| git::check_config(tree, &spec.home))?;
-        let writable =
-            layout.entries().filter(|(_, entry)| entry.is_writable() && entry.is_on_host());
+        let (writable, pinned) = guards.scope(layout, self.image.is_some());
         let rules = guards.complete(GuardRules {
             workspace: workspace.map(Into::into),
             enclosing_tree: enclosing.map(Into::into),
-            writable: writable.map(|(path, _)| path.into()).collect(),
+            writable,
+            pinned,
             private: layout.private_folders(),
             git_programs: git.relative.iter().map(Into::into).collect(),
             home: spec.home.clone().into(),
@@ -173,7 +182,7 @@ impl Plan {
 
     /// What to send to init. The steps of a `prepared` base are left out, since init has them.
     pub fn build_config(&self, prepared: Option<&Base>) -> BuildConfig {
-        let guarded = self.rules.iter().flat_map(|rules| &rules.writable);
+        let guarded = self.rules.iter().flat_map(|it| it.writable.iter().chain(&it.pinned));
         let writable = self.layout.entries().filter(|(_, entry)| entry.access.write);
         let writable =
             writable.map(|(path, _)| path).chain(self.image.as_ref().map(|_| Path::new("/")));

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use fumehood_guard::Globs;
+use fumehood_guard::mounts::Mounts;
 use fumehood_guard::walk::walk;
 use fumehood_protocol::Glob;
 use rustix::fs::FileType;
@@ -56,6 +57,7 @@ pub fn find(
     globs: &[Glob],
     set: &Globs,
     layout: &Layout,
+    mounts: &Mounts,
     take: &mut dyn FnMut(&Path, FileType, &str),
 ) -> Result<()> {
     let deadline = Instant::now() + MAX_SEARCH;
@@ -77,6 +79,12 @@ pub fn find(
         if is_new && walk(None, &root, false).node.is_ok_and(|node| visit(&root, node.kind)) {
             tree::scan(&root, &mut visit);
             searched = Some(root);
+        }
+    }
+    // A glob may name a mount's target, to which the search above did not lead.
+    for source in mounts.iter().map(|it| Path::new(&it.source)).filter(|_| !set.is_empty()) {
+        if walk(None, source, false).node.is_ok_and(|node| visit(source, node.kind)) {
+            tree::scan(source, &mut visit);
         }
     }
     if !is_in_time() {

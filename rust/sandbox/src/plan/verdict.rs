@@ -9,6 +9,7 @@ use fumehood_protocol::{Denial, Effect, GuardReason, Source};
 use rustix::fs::FileType;
 
 use super::Plan;
+use super::gpu;
 use super::layout::Origin;
 use crate::quote::quote;
 use crate::reason::Reason;
@@ -70,6 +71,9 @@ impl Verdict {
             }
             GuardReason::Installation => (Reason::Installation, "Fumehood's own installation"),
             GuardReason::Daemon => (Reason::DaemonFiles, "the daemon's sockets and state"),
+            GuardReason::Pinned => {
+                (Reason::Immutable, "a folder that holds a granted or mounted path cannot be moved")
+            }
         };
         let reason =
             if let Effect::Held(_) = denial.effect { Reason::CheckoutHeld } else { reason };
@@ -80,7 +84,7 @@ impl Verdict {
             }
             (_, Effect::Held(None)) => format!("accept it with: rm {path}"),
             (GuardReason::Policy(_), _) => "remove that pattern from the policy to allow it".into(),
-            (GuardReason::Daemon, _) => String::new(),
+            (GuardReason::Daemon | GuardReason::Pinned, _) => String::new(),
             (GuardReason::Installation, _) => {
                 "install Fumehood elsewhere, outside every writable folder".into()
             }
@@ -116,7 +120,8 @@ impl Plan {
         let creates = matches!(intent, WriteOrCreate | Create | Replace);
         let changes = creates || matches!(intent, Write | Remove | SetAttr);
         let possible = |at: &Walked| at.node.is_ok() || creates && at.parent_exists;
-        let on_host = || Some(walk(None, path, false)).filter(possible);
+        let on_host =
+            || Some(walk(None, &self.guards.mounts.on_host(path), false)).filter(possible);
         let granted = |origin: Origin| {
             let reason = match origin {
                 Origin::Private => Reason::Private,
@@ -142,7 +147,11 @@ impl Plan {
             let is_complete = |it: &Source| matches!(it, Source::Proc | Source::Overlay(_));
             let is_system = || SYSTEM_FOLDERS.iter().any(|it| path.starts_with(it));
             return match nearest {
-                Some((_, entry)) if entry.granted || is_complete(&entry.source) => None,
+                Some((_, entry))
+                    if entry.granted || entry.is_relocated() || is_complete(&entry.source) =>
+                {
+                    None
+                }
                 // Tidying up in a private folder.
                 Some(_) if intent == Remove => None,
                 None if self.image.is_some() && possible(inside) => Some(granted(Origin::Image)),
@@ -172,6 +181,16 @@ impl Plan {
             Connect if entry.granted && !entry.access.connect && inside.is(FileType::Socket) => {
                 grantable(Verdict::new(Reason::HostSocket, "a socket of the host's"))
             }
+            Connect
+                if entry.origin == Origin::Mounts
+                    && inside.is(FileType::Socket)
+                    && !entry.access.connect =>
+            {
+                let socket = quote(&*self.guards.mounts.on_host(path));
+                Verdict::new(Reason::HostSocket, "a socket of the host's").with_advice(format!(
+                    "connect to it at the host's path, and allow it with --socket {socket}"
+                ))
+            }
             _ if self.image.is_some() && matches!(entry.source, Source::File(_)) => {
                 granted(Origin::Image)
             }
@@ -185,6 +204,12 @@ impl Plan {
             }
             _ if entry.source == Source::Proc => immutable("/proc is read-only for root"),
             _ if entry.is_device() => immutable("a device cannot be changed"),
+            _ if entry.origin == Origin::Mounts => {
+                let mut mount = self.guards.mounts.on_host(top).into_owned().into_os_string();
+                mount.extend([":".as_ref(), top.as_os_str(), ":rw".as_ref()]);
+                Verdict::new(Reason::ReadOnly, format!("read-only: {}", entry.origin.rule()))
+                    .with_advice(format!("allow it with --mount {}", quote(mount)))
+            }
             _ if matches!(entry.source, Source::Host(_)) && !entry.granted => {
                 immutable(entry.origin.rule())
             }
@@ -201,13 +226,14 @@ impl Plan {
 
     /// The verdict for a denial by the guard, whose advice names the path as the host has it.
     pub fn verdict_of(&self, denial: &Denial, intent: Intent) -> Verdict {
-        Verdict::of(denial, intent)
+        let path = self.guards.mounts.on_host(denial.path.as_ref()).into_owned().into();
+        Verdict::of(&Denial { path, ..denial.clone() }, intent)
     }
 
     /// Whether what is written at `path` stays in the sandbox, though the workspace is the host's.
     pub fn is_private(&self, path: &Path) -> bool {
         self.rules.as_ref().is_some_and(|rules| rules.workspace.is_some())
-            && self.layout.grant(path).is_none()
+            && self.layout.nearest(path).is_none_or(|(_, it)| !it.granted && !it.is_relocated())
     }
 
     /// Whether the policy names a home that outlasts the sandbox.
@@ -236,6 +262,9 @@ impl Plan {
     /// to be wanted next, unless granting the folder would expose too much.
     fn advice(&self, intent: Intent, found: &Walked) -> String {
         let (path, folder) = (found.path.as_path(), found.path.parent().unwrap_or(&found.path));
+        if gpu::is_device(path) {
+            return "allow it with --gpu".into();
+        }
         let is_too_much = [&self.home, &self.workspace].iter().any(|own| own.starts_with(folder))
             || ["/tmp", "/var", "/run"].iter().any(|shared| folder == Path::new(shared))
             || ["/etc", "/dev", "/sys"].iter().any(|system| folder.starts_with(system))
