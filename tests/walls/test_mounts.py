@@ -97,8 +97,8 @@ def test_the_daemons_state_stays_hidden(own_daemon, folder, data, monkeypatch):
     own = type(own_daemon)(state / "daemon")
     monkeypatch.setenv("FUMEHOOD_HOME", str(own.home))
     try:
-        listed = cli("run", "--mount", f"{state}:/s:rw", "--", *sh("ls /s/seen; ls /s/daemon"))
-        refused = cli("run", "--mount", f"{own.home}:/s", "--", "true")
+        listed = cli("run", "--mount", f"{state}:/s:rw", "--", *sh("ls /s/seen; ls /s/daemon/state"))
+        refused = cli("run", "--mount", f"{own.places.state}:/s", "--", "true")
     finally:
         own.stop()
     assert listed.stdout == b"/s/seen\n" and listed.returncode != 0

@@ -66,6 +66,12 @@ def pre_commit_home(environ: Mapping[str, str], cwd: str) -> dict[str, str]:
     return {"PRE_COMMIT_HOME": absolute(folder, cwd)} if folder else {}
 
 
+def cdi_dirs(environ: Mapping[str, str], cwd: str) -> list[str] | None:
+    """The folders that hold CDI specs, if not the usual ones."""
+    folders = filter(None, environ.get("FUMEHOOD_CDI_DIRS", "").split(":"))
+    return [absolute(folder, cwd) for folder in folders] or None
+
+
 def git_config(environ: Mapping[str, str], home: str | None, cwd: str) -> list[str]:
     """The system's and the user's files in the order in which git reads them, present or not."""
     system = environ.get("GIT_CONFIG_SYSTEM", "/etc/gitconfig")

@@ -84,6 +84,7 @@ def to_wire(
         "toolchains": toolchains.paths,
         "credentials": toolchains.credentials,
         "git_config": caller.git_config(relevant, home, cwd),
+        "cdi_dirs": caller.cdi_dirs(environ, cwd) if settings.get("gpu") else None,
         "policy_files": files or None,
         "installation": installation(),
         "proxy": proxy_keys(relevant) or None,
