@@ -26,6 +26,7 @@ GIVING = {
     "workspace": "/w",
     "image": "oci:/image",
     "home": "shared",
+    "volumes": [{"source": "data", "target": "/t"}],
     "nesting": True,
     "gpu": "0",
     "files.mounts": [{"source": "/r", "target": "/t"}],
@@ -87,7 +88,7 @@ def test_an_omission_is_refused_and_not_filled_in(key):
 
 def test_every_key_is_accounted_for():
     # The first can only take away, or are tested below; the client resolves the others.
-    rest = {"version", "network.deny", "network.ask_timeout", "mode"}
+    rest = {"hostname", "version", "network.deny", "network.ask_timeout", "mode"}
     rest |= {"extends", "env.pass", "network.ca_file"}
     assert {key for key in WIRE if not key.startswith("caller.")} == {*GIVING, *TAKING, *rest}
 

@@ -112,6 +112,10 @@ class Ceiling:
             "files.sockets": lambda grant: _path(grant, workspace) in self._paths("sockets"),
             "files.devices": lambda grant: _path(grant, workspace) in self._paths("devices"),
             "files.mounts": lambda mount: self._may_mount(mount, workspace),
+            "volumes": lambda mount: any(
+                it["source"] == mount["source"] and mount.get("write", 0) <= it.get("write", 0)
+                for it in ceiling.get("volumes", ())
+            ),
             # An exemption takes from the ceiling's own globs, and from the defaults.
             "files.deny": lambda glob: glob[0] != "!" or glob in ceiling.get("files.deny", ()),
             "files.protect": lambda glob: (
@@ -139,7 +143,7 @@ class Ceiling:
     def _allows(self, key: str, value: Any) -> bool:
         if key in ("version", "caller.umask", "audit.level", "network.ask_timeout"):
             return True
-        if key in ("caller.gateway", *TOOL_FILES):
+        if key in ("hostname", "caller.gateway", *TOOL_FILES):
             return True
         if key == "nesting":
             return bool(value <= self._ceiling.get(key, False))

@@ -27,6 +27,7 @@ from fumehood.daemon.sandbox.live_sandbox import LiveSandbox
 from fumehood.daemon.sandboxes import Sandboxes
 from fumehood.daemon.saving import Saving
 from fumehood.daemon.slots import Slots
+from fumehood.daemon.volumes import Volumes
 from fumehood.errors import Error
 
 # A full audit store makes a command's syscalls wait, but not its gateway. A sandbox with more
@@ -53,9 +54,11 @@ class Daemon:
         self.images = images = Images(f"{state}/images", jobs)
         self.layer_store = LayerStore(state, jobs, lambda name: name in images.layer_uses)
         images.on_unused, self.builds = self.layer_store.release, Builds(state, images, jobs)
+        self.volumes = Volumes(f"{state}/volumes", jobs)
         self.sandboxes = sandboxes = Sandboxes(
             *(launcher, jobs, self.images, self.layer_store, Canaries(f"{state}/plants")),
             *(networks, self.vault, recorder, Slots("sandboxes", options.max_sandboxes)),
+            self.volumes,
         )
         self.saving = Saving(sandboxes, self.layer_store, images, self.builds)
         slots = Slots("processes", options.max_processes)

@@ -23,6 +23,7 @@ from fumehood.daemon.recorder import Recorder, entry
 from fumehood.daemon.sandbox.canaries import Canaries
 from fumehood.daemon.sandbox.live_sandbox import LiveSandbox, SandboxConfig
 from fumehood.daemon.slots import Slots
+from fumehood.daemon.volumes import Volumes
 from fumehood.errors import Error, InvalidRequest, NotFound, PolicyError
 from fumehood.policy.schema import HOSTLESS_MODES
 
@@ -41,6 +42,7 @@ class Sandboxes:
     _vault: Vault
     _recorder: Recorder
     _slots: Slots
+    _volumes: Volumes
     _open: dict[str, LiveSandbox] = field(default_factory=dict)
 
     def __len__(self) -> int:
@@ -76,6 +78,9 @@ class Sandboxes:
         )
         self._slots.acquire()
         try:
+            if policy.volumes:
+                mounts = policy.mounts + self._volumes.acquire(sandbox.id, policy.volumes)
+                sandbox.spec = sandbox.spec._replace(policy=replace(sandbox.policy, mounts=mounts))
             planted = self._canaries.create(sandbox.id, config.plants, policy.audit)
             planted += self._canaries.provide(sandbox.id, policy.caller.tool_files)
             provided = [*self._networks.mounts(sandbox, persistent=persistent), *planted]
@@ -210,6 +215,7 @@ class Sandboxes:
     def _release(self, sandbox: LiveSandbox, *, keep: bool | None) -> None:
         self._slots.release()
         self._networks.forget(sandbox)
+        self._volumes.release(sandbox.id)
         if sandbox.config.plants or sandbox.policy.caller.tool_files:
             self._canaries.clear(sandbox.id)
         if sandbox.stack and keep is False:

@@ -32,6 +32,7 @@ from fumehood.daemon.rpc.overlays import OverlayCalls
 from fumehood.daemon.rpc.processes import ProcessCalls
 from fumehood.daemon.rpc.records import RecordCalls
 from fumehood.daemon.rpc.sandboxes import SandboxCalls
+from fumehood.daemon.rpc.volumes import VolumeCalls
 from fumehood.errors import Unavailable
 from fumehood.v1 import fumehood_pb2 as pb
 from fumehood.v1.fumehood_pb2_grpc import add_FumehoodServiceServicer_to_server
@@ -116,6 +117,7 @@ def _servicer(daemon: Daemon, scratch: str, access: Access) -> SimpleNamespace:
         SandboxCalls(access, sandboxes, scratch),
         OverlayCalls(access, daemon.overlays, daemon.layer_store),
         ImageCalls(access, sandboxes, daemon.images, daemon.builds, daemon.saving),
+        VolumeCalls(access, daemon.volumes),
         NetworkCalls(access, daemon.vault, daemon.networks, recorder),
         AuthorityCalls(
             access, sandboxes, broker, daemon.approvals, daemon.tokens, daemon.vault, recorder

@@ -26,6 +26,7 @@ from fumehood.gateway.protocol import (
 from fumehood.gateway.record_writer import RecordWriter
 from fumehood.gateway.resolver import HostResolver
 from fumehood.gateway.sandbox_proxy import SandboxProxy
+from fumehood.gateway.socket_factory import SocketFactory
 from fumehood.gateway.streams import SocketStream
 from fumehood.policy.network_access import NetworkRules
 
@@ -119,6 +120,8 @@ class ControlServer:
                 await self._proxy(sandbox_id).set_network(network)
             case protocol.SetLink(sandbox_id, name, link):
                 await self._proxy(sandbox_id).set_link(name, link)
+            case protocol.SetPeers(sandbox_id, peers):
+                await self._proxy(sandbox_id).set_peers(peers)
             case protocol.Expose(sandbox_id, port):
                 self._proxy(sandbox_id).expose(port, *sockets)
             case protocol.Unexpose(sandbox_id, host_port):
@@ -127,8 +130,9 @@ class ControlServer:
 
     def _new_proxy(self, call: protocol.Attach) -> SandboxProxy:
         config, records = call.config, RecordWriter(call.sandbox_id, self._record)
+        grants = {it.id: it for it in call.grants}
         return SandboxProxy(
-            NetworkRules(config, {it.id: it for it in call.grants}, call.links, netlink.is_local),
+            NetworkRules(config, grants, call.links, netlink.is_local, call.peers),
             Names(call.names),
             SentSecrets(call.sent_secrets, records),
             records,
@@ -136,12 +140,16 @@ class ControlServer:
             Dialer(config.network, config.proxy, self._resolver),
             self._ca.context_for,
             self._connect_to_sandbox,
+            self._namespace_of,
         )
 
     async def _connect_to_sandbox(self, sandbox_id: str, port: int) -> SocketStream:
         if sandbox_id not in self._proxies:
             raise unreachable("the linked sandbox is gone")
         return await self._proxies[sandbox_id].connect_inside(port)
+
+    def _namespace_of(self, sandbox_id: str) -> SocketFactory | None:
+        return proxy.factory if (proxy := self._proxies.get(sandbox_id)) else None
 
     def _proxy(self, sandbox_id: str) -> SandboxProxy:
         if sandbox_id not in self._proxies:

@@ -14,6 +14,8 @@ import dns.rdatatype
 import dns.rrset
 
 from fumehood._base.reasons import Reason
+from fumehood.gateway.listeners import Admission
+from fumehood.gateway.names import in_pool
 from fumehood.gateway.record_writer import RecordWriter
 from fumehood.gateway.streams import wait_ready
 from fumehood.policy import hosts
@@ -22,7 +24,7 @@ from fumehood.policy.network_access import Match, Rejection
 # Returns a name's address inside the sandbox and the rule that allows it. Raises Rejection.
 OpenName = Callable[[str], Awaitable[tuple[str, Match]]]
 # Whether a command may go on to connect to an address and a port.
-Admit = Callable[[str, int], Awaitable[bool]]
+Admit = Callable[[str, int], Awaitable[Admission]]
 
 # No DNS query begins like this.
 _CONNECT = b"connect "
@@ -38,20 +40,20 @@ async def serve(
         with suppress(OSError):
             packet, sender = sock.recvfrom(512)
             if packet.startswith(_CONNECT):
-                sock.sendto(b"y" if await _is_admitted(packet, admit) else b"n", sender)
+                sock.sendto((await _admission(packet, admit)).value, sender)
             # To answer an answer could start a loop.
             elif len(packet) >= 12 and not packet[2] & 0x80:
                 sock.sendto(await respond(packet, open_name, records), sender)
 
 
-async def _is_admitted(packet: bytes, admit: Admit) -> bool:
+async def _admission(packet: bytes, admit: Admit) -> Admission:
     """A command can ask too, and learns no more than by connecting."""
     try:
         address, port = hosts.split(packet.removeprefix(_CONNECT).decode("ascii"))
         address = hosts.canonical(address)
     except ValueError:
-        return False
-    return bool(port and hosts.address_of(address) and await admit(address, port))
+        return Admission.DENIED
+    return await admit(address, port) if port and hosts.address_of(address) else Admission.DENIED
 
 
 async def respond(packet: bytes, open_name: OpenName, records: RecordWriter) -> bytes:
@@ -80,6 +82,6 @@ async def respond(packet: bytes, open_name: OpenName, records: RecordWriter) -> 
         reply.set_rcode(dns.rcode.NXDOMAIN)
     else:
         if question.rdtype == dns.rdatatype.A:
-            records.allowed("resolve", name, match, address)
+            records.allowed("resolve", name, match, address if in_pool(address) else "")
             reply.answer.append(dns.rrset.from_text(question.name, 0, "IN", "A", address))
     return reply.to_wire()

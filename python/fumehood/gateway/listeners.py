@@ -8,21 +8,33 @@ import asyncio
 import errno
 import socket
 from collections.abc import Callable, Container
+from enum import Enum
 from functools import partial
 
 from fumehood._base.reasons import Reason
 from fumehood.errors import Unavailable
 from fumehood.gateway.access import check_name, loopback_targets
 from fumehood.gateway.names import Names, in_pool
+from fumehood.gateway.peers import Peers
 from fumehood.gateway.record_writer import RecordWriter
 from fumehood.gateway.socket_factory import SocketFactory, accept
 from fumehood.gateway.streams import SocketStream
 from fumehood.policy import hosts
-from fumehood.policy.network_access import Destination, Match, NetworkRules, Rejection
+from fumehood.policy.network_access import Destination, Match, NetworkRules, Peer, Rejection
 
 MAX_LISTENERS = 512
 # More than the listeners and the connections together, so that one is always unused.
 _MAX_ROUTES = 1100
+
+
+class Admission(Enum):
+    """The answers that init gets."""
+
+    ACCEPTED = b"y"
+    # The audit then records the attempt.
+    DENIED = b"n"
+    # The call fails with ECONNREFUSED, and the gateway has recorded why.
+    REFUSED = b"r"
 
 
 class Listeners:
@@ -37,11 +49,13 @@ class Listeners:
         rules: NetworkRules,
         names: Names,
         records: RecordWriter,
+        peers: Peers,
         on_accept: Callable[[str, int, SocketStream], None],
         connected: Callable[[], Container[str]],
     ) -> None:
         self._factory, self._rules, self._names, self._records = factory, rules, names, records
         self._on_accept, self._connected, self._lock = on_accept, connected, asyncio.Lock()
+        self._peers = peers
         # By address and port, least recently used first, each with the host that it is for.
         self._open: dict[tuple[str, int], tuple[str, socket.socket]] = {}
         # The addresses outside the loopback's range that have been made local, oldest first.
@@ -49,11 +63,43 @@ class Listeners:
 
     async def look_up(self, name: str) -> tuple[str, Match]:
         """Returns the name's address inside the sandbox, and a rule that allows it."""
+        if peer := self._rules.peer(name):
+            return peer.address, peer.match
         match = check_name(self._rules, name)
+        # Such a name is meant for a service, and the internet has none.
+        if self._rules.peers and "." not in name and match.rule.endswith(hosts.INTERNET):
+            raise Rejection(Reason.NO_NETWORK_RULE, "in none of the sandbox's private networks")
         return self._names.address_for(name), match
 
-    async def admit(self, address: str, port: int) -> bool:
-        """Whether a command may go on to connect. If not, the audit records its attempt."""
+    async def admit(self, address: str, port: int) -> Admission:
+        """Whether a command may go on to connect."""
+        if peer := self._rules.peer(address):
+            return await self._admit_to_peer(peer, port)
+        return Admission.ACCEPTED if await self._admit(address, port) else Admission.DENIED
+
+    def forget(self, addresses: Container[str]) -> None:
+        """For addresses that a private network has taken or given up, with their routes."""
+        for place in [it for it in self._open if it[0] in addresses]:
+            self._close(place)
+        self._routes = {it: None for it in self._routes if it not in addresses}
+
+    async def _admit_to_peer(self, peer: Peer, port: int) -> Admission:
+        try:
+            await self._peers.check(peer, port)
+            if peer.is_self:
+                self._records.allowed("connect", peer.target(port), peer.match)
+                return Admission.ACCEPTED
+            async with self._lock:
+                if (place := (peer.address, port)) in self._open:
+                    self._open[place] = self._open.pop(place)
+                else:
+                    await self._listen(peer.address, peer.address, port)
+            return Admission.ACCEPTED
+        except Rejection as rejection:
+            self._records.rejected("connect", peer.target(port), rejection)
+            return Admission.REFUSED
+
+    async def _admit(self, address: str, port: int) -> bool:
         async with self._lock:
             host, place = self._names.name_at(address) or address, (address, port)
             if place in self._open and self._open[place][0] == host:
@@ -98,7 +144,7 @@ class Listeners:
         self._close((address, port))
         try:
             self._make_room()
-            if not hosts.is_loopback(address):
+            if not (hosts.is_loopback(address) or self._rules.peer(address)):
                 await self._route(address)
             listener = await self._factory.listen(address, port)
         except OSError as error:

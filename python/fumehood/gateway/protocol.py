@@ -15,7 +15,7 @@ from msgspec import DecodeError, Meta, Struct, msgpack
 
 from fumehood._base.reasons import Reason
 from fumehood.policy.network import Network
-from fumehood.policy.network_access import NetworkConfig, RuleSet
+from fumehood.policy.network_access import NetworkConfig, Peer, RuleSet
 from fumehood.policy.secrets import Secret
 
 MAX_TEXT = 1024
@@ -64,6 +64,7 @@ class Attach(SandboxCall, frozen=True):
     names: dict[str, str]
     grants: list[RuleSet]
     links: dict[str, RuleSet]
+    peers: tuple[Peer, ...] = ()
 
 
 class Detach(SandboxCall, frozen=True):
@@ -92,6 +93,12 @@ class SetLink(SandboxCall, frozen=True):
     name: str
     # None removes the link.
     link: RuleSet | None
+
+
+class SetPeers(SandboxCall, frozen=True):
+    """All the members of the sandbox's private networks."""
+
+    peers: tuple[Peer, ...]
 
 
 class Expose(SandboxCall, frozen=True):
@@ -130,6 +137,7 @@ Call = (
     | Revoke
     | SetNetwork
     | SetLink
+    | SetPeers
     | Expose
     | Unexpose
     | Answer

@@ -23,15 +23,18 @@ from fumehood.gateway.dialer import Dialer
 from fumehood.gateway.held_requests import HeldRequests
 from fumehood.gateway.listeners import Listeners, accept_on, close_listener
 from fumehood.gateway.names import Names
+from fumehood.gateway.peers import NamespaceOf, Peers, PeerTunnel, check_diagnostics
 from fumehood.gateway.record_writer import RecordWriter
 from fumehood.gateway.socket_factory import SocketFactory
 from fumehood.gateway.streams import SocketStream, cancel_and_wait, relay
 from fumehood.gateway.upstream import ConnectToSandbox, Upstream
 from fumehood.policy import hosts
 from fumehood.policy.network import Network
-from fumehood.policy.network_access import NetworkRules, Rejection, RuleSet
+from fumehood.policy.network_access import NetworkRules, Peer, Rejection, RuleSet
 
 MAX_CONNECTIONS = 512
+
+_Tag = ConnectionAccess | PeerTunnel | int
 
 
 class SandboxProxy:
@@ -45,18 +48,24 @@ class SandboxProxy:
         dialer: Dialer,
         tls_context_for: Callable[[str], ssl.SSLContext],
         connect_to_sandbox: ConnectToSandbox,
+        namespace_of: NamespaceOf,
     ) -> None:
         self._rules, self._sent, self._records, self.held = rules, sent, records, held
         self._dialer, self._tls_context_for = dialer, tls_context_for
         self._names, self._connect_to_sandbox = names, connect_to_sandbox
+        self._peers = Peers(rules, records, namespace_of)
         # What belongs to the sandbox's network namespace, which a snapshot replaces.
         self._namespace: tuple[SocketFactory, socket.socket, asyncio.Task[None]] | None = None
         self._exposed: dict[int, socket.socket] = {}
         # An outbound connection has its rules, and an inbound one the host's port that it came to.
-        self._connections: dict[asyncio.Task[None], ConnectionAccess | int] = {}
+        self._connections: dict[asyncio.Task[None], _Tag] = {}
         self._expiry_timers: dict[str, asyncio.TimerHandle] = {}
         for grant in rules.grants.values():
             self._end_at_expiry(grant)
+
+    @property
+    def factory(self) -> SocketFactory | None:
+        return self._namespace[0] if self._namespace else None
 
     async def attach(self, factory_socket: socket.socket, dns_socket: socket.socket) -> None:
         """Serves the network namespace that these sockets belong to, and no earlier one."""
@@ -67,11 +76,13 @@ class SandboxProxy:
             self._rules,
             self._names,
             self._records,
+            self._peers,
             self._accept_outbound,
             lambda: {access.host for _, access in self._outbound()},
         )
         serving = dns_server.serve(dns_socket, listeners.look_up, listeners.admit, self._records)
         self._namespace = factory, dns_socket, asyncio.create_task(serving)
+        await self._peers.route(factory, (), self._rules.peers)
         await listeners.open_loopback(self._rules)
 
     async def detach(self) -> None:
@@ -107,7 +118,17 @@ class SandboxProxy:
         for access in cut.values():
             replaced = Rejection(Reason.RULES_REPLACED, "the network rules were replaced")
             self._records.rejected("connect", hosts.join(access.host, access.port), replaced)
-        await cancel_and_wait(*cut)
+        await cancel_and_wait(*cut, *self._lost_tunnels())
+
+    async def set_peers(self, peers: tuple[Peer, ...]) -> None:
+        earlier = self._rules.peers
+        if not earlier:
+            check_diagnostics()
+        if factory := self.factory:
+            await self._peers.route(factory, earlier, peers)
+        self._rules.peers = peers
+        self._listeners.forget({it.address for it in earlier} ^ {it.address for it in peers})
+        await cancel_and_wait(*self._lost_tunnels())
 
     async def set_link(self, name: str, link: RuleSet | None) -> None:
         self._rules.links.pop(name, None)
@@ -140,7 +161,15 @@ class SandboxProxy:
         return await self._namespace[0].connect(port)
 
     def _outbound(self) -> list[tuple[asyncio.Task[None], ConnectionAccess]]:
-        return [(task, it) for task, it in self._connections.items() if not isinstance(it, int)]
+        return [
+            (task, it) for task, it in self._connections.items() if isinstance(it, ConnectionAccess)
+        ]
+
+    def _lost_tunnels(self) -> list[asyncio.Task[None]]:
+        tunnels = (
+            (task, it) for task, it in self._connections.items() if isinstance(it, PeerTunnel)
+        )
+        return [task for task, it in tunnels if not self._peers.may_go_on(it)]
 
     def _end_at_expiry(self, grant: RuleSet) -> None:
         if grant.expires is not None:
@@ -177,6 +206,10 @@ class SandboxProxy:
             records.rejected("connect", hosts.join(host, port), full)
             client.close(reset=True)
             return
+        if hosts.address_of(host) and (peer := self._rules.peer(host)):
+            tunnel = PeerTunnel(peer, port)
+            self._start(self._peers.relay(tunnel, client), client, tunnel)
+            return
         access = ConnectionAccess(self._rules, host, port, self._sent, records)
         upstream = Upstream(access, self._dialer, self._connect_to_sandbox)
         connection = Connection(client, upstream, access, records, self.held, self._tls_context_for)
@@ -200,9 +233,7 @@ class SandboxProxy:
         else:
             self._start(serve(), client, host_port)
 
-    def _start(
-        self, serving: Coroutine[Any, Any, None], client: SocketStream, tag: ConnectionAccess | int
-    ) -> None:
+    def _start(self, serving: Coroutine[Any, Any, None], client: SocketStream, tag: _Tag) -> None:
         def done(task: asyncio.Task[None]) -> None:
             del self._connections[task]
             error = None if task.cancelled() else task.exception()

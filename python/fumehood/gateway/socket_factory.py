@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import socket
+from collections.abc import Callable
 from contextlib import suppress
 
 from fumehood._base import netlink
@@ -14,9 +15,10 @@ _KINDS = {
     b"t": (socket.AF_INET, socket.SOCK_STREAM),
     b"T": (socket.AF_INET6, socket.SOCK_STREAM),
     b"n": (socket.AF_NETLINK, socket.SOCK_DGRAM),
+    b"d": (socket.AF_NETLINK, socket.SOCK_DGRAM),
 }
 _TIMEOUT = 10
-_IP_FREEBIND = 15
+_IP_FREEBIND, _IP_BIND_ADDRESS_NO_PORT = 15, 24
 _TCP_REPAIR, _REPAIR_OFF_QUIETLY = 19, -1
 
 
@@ -25,12 +27,38 @@ class SocketFactory:
         sock.setblocking(False)
         self._sock = sock
         self._lock = asyncio.Lock()
+        self._diagnostics: socket.socket | None = None
 
     async def set_local(self, address: str, is_local: bool) -> None:
         """Adds or removes the route by which connections to the address end inside the sandbox."""
         with await self._make(b"n") as sock:
             # It can wait for a lock that all of the host's namespaces share.
             await asyncio.to_thread(netlink.set_local_route, sock, address, is_local)
+
+    async def configure(self, change: Callable[[socket.socket], None]) -> None:
+        """Calls `change` with a netlink socket for the namespace's routes."""
+        with await self._make(b"n") as sock:
+            await asyncio.to_thread(change, sock)
+
+    async def has_listener(self, address: str, port: int) -> bool:
+        if not self._diagnostics:
+            made = await self._make(b"d")
+            if self._diagnostics:
+                made.close()
+            self._diagnostics = self._diagnostics or made
+        return netlink.has_listener(self._diagnostics, address, port)
+
+    async def connect_from(self, source: str, address: str, port: int) -> SocketStream:
+        async with asyncio.timeout(_TIMEOUT):
+            sock = await self._make(b"t")
+            try:
+                # The port is then chosen by `connect`, which can use one for several servers.
+                sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+                sock.bind((source, 0))
+            except OSError:
+                sock.close()
+                raise
+            return await SocketStream.connect(sock, (address, port))
 
     async def listen(self, address: str, port: int) -> socket.socket:
         """A command's server on a wildcard address is no obstacle."""
@@ -60,6 +88,8 @@ class SocketFactory:
             self._sock.shutdown(socket.SHUT_RDWR)
         async with self._lock:
             self._sock.close()
+            if self._diagnostics:
+                self._diagnostics.close()
 
     async def _is_free(self, port: int) -> bool:
         """Whether no socket has the port on a wildcard address."""
@@ -74,10 +104,11 @@ class SocketFactory:
             self._sock.send(kind)
             while True:
                 await wait_ready(self._sock)
-                if not (made := socket.recv_fds(self._sock, 16, 1)[1]):
+                letter, made, _, _ = socket.recv_fds(self._sock, 16, 1)
+                if not made:
                     raise OSError(errno.ENETDOWN, "the sandbox made no socket")
                 sock = socket.socket(fileno=made[0])
-                if (sock.family, sock.type) == _KINDS[kind]:
+                if letter == kind and (sock.family, sock.type) == _KINDS[kind]:
                     return sock
                 # The late answer to a request that was given up.
                 sock.close()

@@ -21,6 +21,8 @@ _BY_CHECK: dict[object, dict[str, Any]] = {
         "anyOf": [{"enum": list(values.PRESETS)}, {"type": "string", "pattern": r"/|\.toml$"}]
     },
     values.variable_name: _VARIABLE,
+    values.hostname: {"type": "string", "pattern": "^[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}$"},
+    values.volume_name: {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_.-]{0,254}$"},
     values.home_name: {"type": "string", "pattern": "^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$"},
     values.count: {"type": "integer", "minimum": 1, "maximum": 4_000_000},
     values.cores: {"type": "number", "minimum": 0.01, "maximum": 8192},
@@ -39,6 +41,8 @@ _DESCRIPTIONS = {
     "mode": "What becomes of changes to the workspace.",
     "image": "A root filesystem, in place of the host's system folders.",
     "home": "The name of a private home that lasts between runs.",
+    "hostname": "The name that the sandbox has for itself.",
+    "volumes": "Folders that the daemon keeps between runs. Each source is a name.",
     "nesting": "Let commands make sandboxes and containers of their own.",
     "gpu": "The GPUs that can be used: true for all, or names as in 0,1.",
     "files.read": "Paths that can be read and run, relative to the workspace.",

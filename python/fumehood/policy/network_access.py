@@ -1,4 +1,4 @@
-"""Decides what a sandbox may reach, from its policy, its grants and its links.
+"""Decides what a sandbox may reach, from its policy, its grants, links and private networks.
 
 The gateway enforces these decisions. The daemon makes the same ones to explain them.
 """
@@ -15,6 +15,11 @@ from fumehood.policy.network import Network
 from fumehood.policy.proxy import Proxy
 from fumehood.policy.rules import PORTS, Rule
 from fumehood.policy.secrets import Secret
+
+# Each private network has a subnet of this length.
+SUBNET_PREFIX = 24
+# `ping` connects a UDP socket to this port to learn its own address, and sends nothing there.
+PING_PROBE_PORT = 1025
 
 
 class Rejection(Exception):
@@ -75,6 +80,30 @@ class Match:
     rule_set: RuleSet | None = None
 
 
+@dataclass(frozen=True, slots=True)
+class Peer:
+    """A member of a private network, as one of the members sees it. Each also sees itself."""
+
+    sandbox_id: str
+    network: str
+    address: str
+    names: tuple[str, ...]
+    # In that network, of the member that sees this one.
+    own_address: str
+
+    @property
+    def is_self(self) -> bool:
+        return self.address == self.own_address
+
+    @property
+    def match(self) -> Match:
+        return Match(Reason.NETWORK_LINK, f"private network {self.network}")
+
+    def target(self, port: int) -> str:
+        """As events name it."""
+        return hosts.join([*self.names, self.address][0], port)
+
+
 @dataclass
 class NetworkRules:
     """All the rules of one sandbox. Grants are keyed by their ids, and links by their names.
@@ -86,6 +115,7 @@ class NetworkRules:
     grants: dict[str, RuleSet] = field(default_factory=dict)
     links: dict[str, RuleSet] = field(default_factory=dict)
     is_local: Callable[[str], bool] = lambda _: True
+    peers: tuple[Peer, ...] = ()
 
     def __post_init__(self) -> None:
         config = self.config
@@ -100,6 +130,18 @@ class NetworkRules:
         if host in self.links:
             return [self.links[host]]
         return [self._policy, *(grant for grant in self.grants.values() if not grant.expired)]
+
+    def peer(self, host: str) -> Peer | None:
+        """The member with this name or address. It hides any other host that has them."""
+        return next((it for it in self.peers if host == it.address or host in it.names), None)
+
+    def check_peer(self, peer: Peer, port: int) -> Match:
+        """Its traffic is never read, so only a `deny` rule for a whole name or port applies."""
+        for rule in () if peer.is_self else self.config.network.deny:
+            is_whole = not rule.detailed and rule.host != hosts.INTERNET
+            if is_whole and any(rule.reaches(name, port) for name in peer.names):
+                raise Rejection(Reason.NETWORK_DENY, f"network.deny: {rule.text}")
+        return peer.match
 
     def is_on_internet(self, host: str) -> bool:
         """A name without a pin is, since it is refused if it resolves to anything else."""

@@ -38,6 +38,8 @@ POLICY: Schema = {
     ),
     "image": Key("value", values.image),
     "home": Key("value", values.home_name),
+    "hostname": Key("value", values.hostname),
+    "volumes": Key("mounts", values.volume_name, ()),
     "nesting": Key("value", values.boolean, False),
     "gpu": Key("value", values.gpus, False),
     "files.read": Key("grants", values.path, ()),

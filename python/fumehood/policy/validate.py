@@ -93,7 +93,7 @@ def _value(value: object, key: Key, place: Place, schema: Schema) -> Any:
         advice = '; put it in brackets: ["..."]' if isinstance(value, str) else ""
         raise _fault(place, f"expected a list, not {kind_of(value)}{advice}")
     if key.shape == "mounts":
-        return [_mount(item, (*place, index)) for index, item in enumerate(value)] or None
+        return [_mount(item, key, (*place, index)) for index, item in enumerate(value)] or None
     items = [
         _grant(item, (*place, index))
         if key.shape == "grants" and isinstance(item, Mapping)
@@ -112,10 +112,11 @@ def _grant(table: object, place: Place) -> Any:
     return grant if grant.get("optional") or grant.get("discard") else grant["path"]
 
 
-def _mount(table: object, place: Place) -> Settings:
+def _mount(table: object, key: Key, place: Place) -> Settings:
     mount = _table(table, MOUNT, place, "") if isinstance(table, Mapping) else {}
     if not {"source", "target"} <= mount.keys():
         raise _fault(place, 'expected a table like { source = "data", target = "/data" }')
+    _checked(key.check, mount["source"], (*place, "source"))
     return {name: value for name, value in mount.items() if value}
 
 

@@ -114,6 +114,24 @@ def home_name(value: object) -> str:
     return name
 
 
+def hostname(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,63}", name := text(value)):
+        raise ValueError(
+            f'{quote(name)} is not a host name; use up to 64 letters, digits and "._-"'
+        )
+    return name
+
+
+def volume_name(value: object) -> str:
+    """The name becomes that of a folder in the daemon's state."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,254}", name := text(value)):
+        raise ValueError(
+            f'{quote(name)} is not a name like "db-data"; use up to 255 letters, digits, '
+            '".", "_" and "-", beginning with a letter or digit'
+        )
+    return name
+
+
 def boolean(value: object) -> bool:
     if not isinstance(value, bool):
         raise ValueError(f"expected true or false, not {kind_of(value)}")

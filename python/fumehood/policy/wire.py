@@ -97,6 +97,8 @@ class ResolvedPolicy:
     audit: str
     caller: CallerEnvironment
     hostname: str | None = None
+    # Each `source` is a volume's name.
+    volumes: tuple[Mount, ...] = ()
 
 
 def from_wire(text: str) -> ResolvedPolicy:
@@ -122,6 +124,8 @@ def from_wire(text: str) -> ResolvedPolicy:
         sockets=_grants(settings, "files.sockets"),
         devices=_grants(settings, "files.devices"),
         mounts=_mounts(settings),
+        hostname=settings["hostname"],
+        volumes=tuple(Mount(**item) for item in settings["volumes"]),
         deny=_paths(settings, "files.deny"),
         protect=_paths(settings, "files.protect"),
         exec_allow=None if settings["exec.allow"] is None else _paths(settings, "exec.allow"),

@@ -250,6 +250,21 @@ class FumehoodServiceStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.LinkRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.LinkResponse.FromString,
                 _registered_method=True)
+        self.Join = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/Join',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.JoinRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.JoinResponse.FromString,
+                _registered_method=True)
+        self.Volumes = channel.unary_stream(
+                '/fumehood.v1.FumehoodService/Volumes',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.VolumesRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.VolumesResponse.FromString,
+                _registered_method=True)
+        self.RemoveVolume = channel.unary_unary(
+                '/fumehood.v1.FumehoodService/RemoveVolume',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.FromString,
+                _registered_method=True)
         self.Ask = channel.unary_unary(
                 '/fumehood.v1.FumehoodService/Ask',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.AskRequest.SerializeToString,
@@ -629,6 +644,27 @@ class FumehoodServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Join(self, request, context):
+        """Makes a sandbox a member of a private network, whose members reach each other on every port.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Volumes(self, request, context):
+        """Lists the volumes. Owner, like the next.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveVolume(self, request, context):
+        """Removes a volume that no sandbox uses, with all that it holds.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ask(self, request, context):
         """Requests approval to send one request that an `ask` rule holds, or to run one command with
         more rights.
@@ -938,6 +974,21 @@ def add_FumehoodServiceServicer_to_server(servicer, server):
                     servicer.Link,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.LinkRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.LinkResponse.SerializeToString,
+            ),
+            'Join': grpc.unary_unary_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.JoinRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.JoinResponse.SerializeToString,
+            ),
+            'Volumes': grpc.unary_stream_rpc_method_handler(
+                    servicer.Volumes,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.VolumesRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.VolumesResponse.SerializeToString,
+            ),
+            'RemoveVolume': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveVolume,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.SerializeToString,
             ),
             'Ask': grpc.unary_unary_rpc_method_handler(
                     servicer.Ask,
@@ -2167,6 +2218,87 @@ class FumehoodService(object):
             '/fumehood.v1.FumehoodService/Link',
             fumehood_dot_v1_dot_fumehood__pb2.LinkRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.LinkResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Join(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/Join',
+            fumehood_dot_v1_dot_fumehood__pb2.JoinRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.JoinResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Volumes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/Volumes',
+            fumehood_dot_v1_dot_fumehood__pb2.VolumesRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.VolumesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveVolume(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/RemoveVolume',
+            fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.FromString,
             options,
             channel_credentials,
             insecure,

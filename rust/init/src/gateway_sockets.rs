@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rustix::net::{
     AddressFamily, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags,
-    SocketType, recv, sendmsg, socket_with,
+    SocketType, netlink, recv, sendmsg, socket_with,
 };
 
 static HAS_GATEWAY: AtomicBool = AtomicBool::new(false);
@@ -24,11 +24,12 @@ pub fn serve_request(gateway: &OwnedFd) -> bool {
         (Ok((1, _)), [b't']) => (AddressFamily::INET, SocketType::STREAM),
         (Ok((1, _)), [b'T']) => (AddressFamily::INET6, SocketType::STREAM),
         (Ok((1, _)), [b'u']) => (AddressFamily::INET, SocketType::DGRAM),
-        (Ok((1, _)), [b'n']) => (AddressFamily::NETLINK, SocketType::DGRAM),
+        (Ok((1, _)), [b'n' | b'd']) => (AddressFamily::NETLINK, SocketType::DGRAM),
         _ => return false,
     };
     HAS_GATEWAY.store(true, Relaxed);
-    let socket = socket_with(family, kind, SocketFlags::CLOEXEC, None);
+    let protocol = (&letter == b"d").then_some(netlink::SOCK_DIAG);
+    let socket = socket_with(family, kind, SocketFlags::CLOEXEC, protocol);
     let fds = Vec::from_iter(socket.iter().map(AsFd::as_fd));
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
@@ -49,7 +50,7 @@ mod fuzz {
 
     /// There are few enough to try them all.
     #[test]
-    fn only_the_four_letters_give_a_socket() {
+    fn only_the_five_letters_give_a_socket() {
         for letter in 0..=u8::MAX {
             let (mut gateway, init) = UnixStream::pair().unwrap();
             gateway.write_all(&[letter]).unwrap();
@@ -69,6 +70,7 @@ mod fuzz {
                 (b'T', AddressFamily::INET6, SocketType::STREAM),
                 (b'u', AddressFamily::INET, SocketType::DGRAM),
                 (b'n', AddressFamily::NETLINK, SocketType::DGRAM),
+                (b'd', AddressFamily::NETLINK, SocketType::DGRAM),
             ];
             let expected = expected.into_iter().find(|it| it.0 == letter);
             assert_eq!((goes_on, count == 1), (expected.is_some(), expected.is_some()));

@@ -47,6 +47,9 @@ pub fn build(control: &Channel, init: InitConfig) -> Result<Sandbox> {
             _ => return Err(Errno::PROTO).step("serve a request before the sandbox is built"),
         }
     };
+    if let Some(name) = &config.hostname {
+        rustix::system::sethostname(name.as_bytes()).step("set the host name")?;
+    }
     let storage = config.takes_storage.then(|| fds.pop()).flatten();
     let is_own = storage.is_none();
     let root = prepared.map_or_else(|| Root::new(config.image.as_ref(), storage), Ok)?;

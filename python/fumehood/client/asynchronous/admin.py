@@ -117,6 +117,23 @@ class AdminCalls:
         request = pb.RemoveSecretRequest(name=requests.text(name, "the name"))
         await calls.call(self._channel, "RemoveSecret", request)
 
+    async def volumes(self) -> list[str]:
+        """List the names of the volumes."""
+        return [it.name async for it in calls.stream(self._channel, "Volumes", pb.VolumesRequest())]
+
+    async def remove_volume(self, name: str) -> None:
+        """Remove a volume, with all that it holds.
+
+        Args:
+            name: Its `source` in a policy's `volumes`.
+
+        Raises:
+            NotFound: There is no such volume.
+            Busy: A sandbox uses it.
+        """
+        request = pb.RemoveVolumeRequest(name=requests.text(name, "the name"))
+        await calls.call(self._channel, "RemoveVolume", request)
+
     async def head(self) -> str:
         """Return the signed head of the audit store's hash chain.
 

@@ -118,6 +118,23 @@ class AdminCalls:
         request = pb.RemoveSecretRequest(name=requests.text(name, "the name"))
         calls.call(self._channel, "RemoveSecret", request)
 
+    def volumes(self) -> list[str]:
+        """List the names of the volumes."""
+        return [it.name for it in calls.stream(self._channel, "Volumes", pb.VolumesRequest())]
+
+    def remove_volume(self, name: str) -> None:
+        """Remove a volume, with all that it holds.
+
+        Args:
+            name: Its `source` in a policy's `volumes`.
+
+        Raises:
+            NotFound: There is no such volume.
+            Busy: A sandbox uses it.
+        """
+        request = pb.RemoveVolumeRequest(name=requests.text(name, "the name"))
+        calls.call(self._channel, "RemoveVolume", request)
+
     def head(self) -> str:
         """Return the signed head of the audit store's hash chain.
 

@@ -528,6 +528,29 @@ class Sandbox(OverlayBase):
         )
         calls.call(self._channel, "Link", request)
 
+    def join(self, network: str, *, names: Sequence[str] = ()) -> str:
+        """Make this sandbox a member of a private network, until it closes.
+
+        Members reach each other on every TCP port, by name or by address.
+
+        Args:
+            network: The network's name. It exists while it has members.
+            names: Up to 64 host names for this sandbox. Joining again replaces them.
+
+        Returns:
+            Its address in that network.
+
+        Raises:
+            InvalidRequest: A name is invalid.
+            Exhausted: The network is full, or there are too many.
+        """
+        request = pb.JoinRequest(
+            sandbox_id=self.id,
+            network=requests.text(network, "the network"),
+            names=requests.names(names, "names"),
+        )
+        return str((calls.call(self._channel, "Join", request)).address)
+
     def ask_to_send(
         self,
         method: str,

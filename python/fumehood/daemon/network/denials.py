@@ -38,6 +38,7 @@ class Explanation(NamedTuple):
 ONLY_TCP = Explanation(
     "denied", "network rules cover only TCP", "send it over TCP", Reason.NO_NETWORK
 )
+ONLY_TCP_TO_PEERS = ONLY_TCP._replace(rule="a private network carries only TCP")
 
 
 def advice_for(reason: Reason, subject: str, *, shows_address: bool = True) -> str:
@@ -76,6 +77,9 @@ def explain(rules: NetworkRules, target: str) -> Explanation:
         if "/" in asked.host or asked.host == hosts.INTERNET:
             raise ValueError('ask about one host, as in "api.example:443" or "10.0.0.5:22"')
         port = asked.ports[-1] if asked.ports else PORTS[asked.scheme or "https"]
+        if peer := rules.peer(asked.host):
+            match = rules.check_peer(peer, port)
+            return Explanation("allowed", match.rule, "", match.reason)
         destination = Destination(rules, asked.host, port)
         match = destination.check_connection()
         if not destination.link:

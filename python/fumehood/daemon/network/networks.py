@@ -13,6 +13,7 @@ from fumehood._base.reasons import Reason
 from fumehood.authority.tokens import OWNER
 from fumehood.daemon.network.denials import (
     ONLY_TCP,
+    ONLY_TCP_TO_PEERS,
     Explanation,
     advice_for,
     datagram_denial,
@@ -20,6 +21,7 @@ from fumehood.daemon.network.denials import (
     explain,
 )
 from fumehood.daemon.network.event_counter import CountedEvent
+from fumehood.daemon.network.private_networks import PrivateNetworks
 from fumehood.daemon.network.process import GatewayProcess, Notice
 from fumehood.daemon.network.sandbox_network import SandboxNetwork
 from fumehood.daemon.network.supervisor import GatewaySupervisor, as_utf8
@@ -29,7 +31,13 @@ from fumehood.gateway.protocol import MAX_NAMES, Dropped, Held
 from fumehood.hostenv.paths import within
 from fumehood.policy import hosts, trust_settings
 from fumehood.policy import sandbox_environment as inside
-from fumehood.policy.network_access import Destination, NetworkConfig, NetworkRules, Rejection
+from fumehood.policy.network_access import (
+    PING_PROBE_PORT,
+    Destination,
+    NetworkConfig,
+    NetworkRules,
+    Rejection,
+)
 from fumehood.policy.proxy import Proxy
 from fumehood.policy.rules import Rule
 from fumehood.policy.secrets import Secret
@@ -53,6 +61,7 @@ class Networks:
         self._on_ask, self._on_drop = on_ask, on_drop
         self._networks: dict[str, SandboxNetwork] = {}
         self._sandboxes: dict[str, LiveSandbox] = {}
+        self._private = PrivateNetworks()
 
     def mounts(self, sandbox: LiveSandbox, *, persistent: bool) -> list[tuple[str, str, str]]:
         """A persistent sandbox may later get a grant that needs the gateway's certificate."""
@@ -93,7 +102,8 @@ class Networks:
 
     def forget(self, sandbox: LiveSandbox) -> None:
         self.detach(sandbox)
-        self._networks.pop(sandbox.id, None)
+        if network := self._networks.pop(sandbox.id, None):
+            self._private.leave(network)
         self._sandboxes.pop(sandbox.id, None)
 
     def variables(self, sandbox: LiveSandbox) -> dict[str, str]:
@@ -166,6 +176,11 @@ class Networks:
     ) -> None:
         self._network_of(sandbox).link(name, self._network_of(target), ports)
 
+    def join(self, sandbox: LiveSandbox, name: str, host_names: Sequence[str]) -> str:
+        """Returns its address in that private network."""
+        network = self._network_of(sandbox)
+        return self._private.join(network, sandbox.config.caller, name, host_names)
+
     def why(self, sandbox: LiveSandbox, target: str) -> Explanation:
         if not (network := self._networks.get(sandbox.id)):
             return explain(NetworkRules(_config(sandbox), is_local=netlink.is_local), target)
@@ -221,6 +236,11 @@ def _review(network: SandboxNetwork, event: Event) -> Event | None:
     address, port = found[1] or found[2], int(found[3])
     if event["action"] == "resolve" or port in _PROBED_PORTS:
         return None
+    if peer := next((it for it in network.peers if it.address == address), None):
+        # The gateway records TCP connections there, so this is a datagram.
+        if peer.is_self or (port == PING_PROBE_PORT and event["reason"] != Reason.NO_NETWORK):
+            return None
+        return event | ONLY_TCP_TO_PEERS._asdict() | {"target": peer.target(port)}
     if address.startswith("127.") and address not in network.names:
         network.flush()
     host = network.names.get(address, address)

@@ -3,7 +3,7 @@
 import os
 import select
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 
@@ -16,7 +16,7 @@ from fumehood.errors import Error, Exhausted, InvalidRequest, NotFound, Unavaila
 from fumehood.gateway import protocol
 from fumehood.policy import hosts
 from fumehood.policy.network import Network
-from fumehood.policy.network_access import NetworkConfig, NetworkRules, RuleSet
+from fumehood.policy.network_access import NetworkConfig, NetworkRules, Peer, RuleSet
 from fumehood.policy.rules import Rule
 from fumehood.policy.sandbox_environment import needs_trust
 from fumehood.policy.secrets import Secret
@@ -31,6 +31,7 @@ class SandboxNetwork:
         self.needs_trust = needs_trust(config.network, config.secrets)
         self.grants = GrantTable()
         self.links: dict[str, RuleSet] = {}
+        self.peers: tuple[Peer, ...] = ()
         # The names that have been looked up, by the addresses that stand for them inside.
         self.names: dict[str, str] = {}
         # Init's socket factory and the DNS server's socket. Empty unless it is attached.
@@ -52,7 +53,7 @@ class SandboxNetwork:
         if process := self._gateway.process:
             process.records.flush()
         grants = {grant.id: grant for grant in self.grants.live()}
-        return NetworkRules(self.config, grants, dict(self.links), netlink.is_local)
+        return NetworkRules(self.config, grants, dict(self.links), netlink.is_local, self.peers)
 
     def attach(self, factory_fd: int) -> None:
         """Has the gateway serve the namespace of this socket factory, which it takes over."""
@@ -145,7 +146,7 @@ class SandboxNetwork:
     def link(self, name: str, target: "SandboxNetwork", ports: Sequence[int]) -> None:
         """Makes `name` lead to these ports of another sandbox. No ports removes the link."""
         _check_ports(*ports)
-        name = _link_name(name)
+        name = host_name(name)
         rules = (Rule(name, name, tuple(ports)),)
         link = RuleSet(Reason.NETWORK_LINK, target.id, rules) if ports else None
         with self._gateway.lock:
@@ -159,6 +160,13 @@ class SandboxNetwork:
             reply = process.send(protocol.SetLink(self.id, name, link))
         process.wait(reply, undo=lambda: self.link(name, target, ()) if link else None)
 
+    def set_peers(self, peers: tuple[Peer, ...]) -> Callable[[], object]:
+        """Returns a function that waits until they can be reached."""
+        with self._gateway.lock:
+            self.peers, process = peers, self._process()
+            reply = process.send(protocol.SetPeers(self.id, peers))
+        return lambda: process.wait(reply)
+
     def _process(self) -> GatewayProcess:
         if not self._sockets:
             raise NotFound(f"sandbox {self.id} is gone, or is not attached to the gateway")
@@ -166,7 +174,8 @@ class SandboxNetwork:
 
     def _attach_call(self) -> protocol.Attach:
         sent, grants = tuple(self.grants.sent_secrets), self.grants.live()
-        return protocol.Attach(self.id, self.config, sent, dict(self.names), grants, self.links)
+        names = dict(self.names)
+        return protocol.Attach(self.id, self.config, sent, names, grants, self.links, self.peers)
 
     def _call(self, call: protocol.Call) -> GatewayProcess:
         with self._gateway.lock:
@@ -202,13 +211,13 @@ def _listen(host_port: int) -> socket.socket:
         raise InvalidRequest(f"{cause}; choose another port, or 0 for any") from None
 
 
-def _link_name(name: str) -> str:
+def host_name(name: str) -> str:
     try:
         name = hosts.canonical(name)
     except ValueError as error:
         raise InvalidRequest(str(error)) from None
     if hosts.address_of(name) or name == "localhost":
-        raise InvalidRequest(f'a link cannot be called {name}; use a name like "target.test"')
+        raise InvalidRequest(f'a sandbox cannot be called {name}; use a name like "target.test"')
     return name
 
 

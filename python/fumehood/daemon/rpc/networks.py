@@ -107,6 +107,15 @@ class NetworkCalls:
             self.recorder.drain(sandbox, entry("grant", sandbox, body))
             return pb.LinkResponse()
 
+    def Join(self, request: pb.JoinRequest, context: ServicerContext) -> pb.JoinResponse:
+        with reported(context):
+            sandbox = self.access.sandbox(context, request.sandbox_id)
+            self.recorder.check_room()
+            address = self.networks.join(sandbox, request.network, names := list(request.names))
+            body = {"state": "joined", "name": request.network, "address": address, "names": names}
+            self.recorder.drain(sandbox, entry("grant", sandbox, body))
+            return pb.JoinResponse(address=address)
+
 
 def _replacements(rules: str) -> Settings:
     """In a policy an empty key is the same as an absent one. Here it removes the rules."""

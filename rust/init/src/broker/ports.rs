@@ -44,6 +44,15 @@ const ANSWER_LIFETIME: Duration = Duration::from_millis(100);
 static PORTS: Mutex<Ports> =
     Mutex::new(Ports { served: BTreeSet::new(), on_interface: BTreeSet::new(), accepted: None });
 
+/// The gateway's answer about a connection.
+#[derive(Clone, Copy, PartialEq)]
+enum Admission {
+    Accepted,
+    Denied,
+    /// The rules allow it, but nothing listens there in the other sandbox.
+    Refused,
+}
+
 struct Ports {
     /// Where a command has listened on a wildcard.
     served: BTreeSet<u16>,
@@ -80,8 +89,9 @@ pub fn handle(
         "listen" => Some(listen_on_wildcard(caller).unwrap_or(Ok(Answer::Continue))),
         "connect" | "sendto" | "sendmsg" | "sendmmsg" => match ask(name, caller, is_waiting) {
             // The gateway records what becomes of the connection.
-            Some((_, true)) => Some(proceed()),
-            Some((address, false)) => {
+            Some((_, Admission::Accepted)) => Some(proceed()),
+            Some((_, Admission::Refused)) => Some(Err(Errno::CONNREFUSED)),
+            Some((address, Admission::Denied)) => {
                 record(Subject::Ip(Intent::Connect, address));
                 let is_name = address.ip().is_loopback();
                 Some(Err(if is_name { Errno::CONNREFUSED } else { Errno::NETUNREACH }))
@@ -141,32 +151,36 @@ fn beside_gateway(
 }
 
 /// If the call opens a TCP connection to another host: its address, and the gateway's answer.
-fn ask(name: &str, caller: &Caller, is_waiting: impl Fn() -> bool) -> Option<(SocketAddr, bool)> {
+fn ask(
+    name: &str,
+    caller: &Caller,
+    is_waiting: impl Fn() -> bool,
+) -> Option<(SocketAddr, Admission)> {
     let address = has_gateway().then(|| destination(name, caller))??;
     if PORTS.lock().unwrap().was_just_accepted(address) {
-        return Some((address, true));
+        return Some((address, Admission::Accepted));
     }
     let socket = is_other_host(address.ip()).then(|| caller.duplicate(caller.args[0] as i32))?;
     let socket = socket.ok().filter(|it| socket_type(it) == Ok(SocketType::STREAM))?;
     let Ok(gateway) = UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)) else {
-        return Some((address, false));
+        return Some((address, Admission::Denied));
     };
     // A network namespace that a command has made has hosts of its own.
     if net::namespace(socket.as_fd()) != net::namespace(gateway.as_fd()) {
         return None;
     }
     let asked = Instant::now();
-    let answer = is_accepted(&gateway, address, is_waiting).unwrap_or(false);
-    PORTS.lock().unwrap().accepted = answer.then_some((address, asked));
+    let answer = admission(&gateway, address, is_waiting).unwrap_or(Admission::Denied);
+    PORTS.lock().unwrap().accepted = (answer == Admission::Accepted).then_some((address, asked));
     Some((address, answer))
 }
 
 /// The question goes to the DNS server's socket, which outlives a gateway.
-fn is_accepted(
+fn admission(
     gateway: &UdpSocket,
     address: SocketAddr,
     is_waiting: impl Fn() -> bool,
-) -> std::io::Result<bool> {
+) -> std::io::Result<Admission> {
     gateway.connect((RESOLVER, 53))?;
     gateway.set_read_timeout(Some(ASK_INTERVAL))?;
     let mut answer = [0];
@@ -176,7 +190,11 @@ fn is_accepted(
             break;
         }
     }
-    Ok(&answer == b"y")
+    Ok(match &answer {
+        b"y" => Admission::Accepted,
+        b"r" => Admission::Refused,
+        _ => Admission::Denied,
+    })
 }
 
 /// With TCP Fast Open, a send opens the connection.
