@@ -2,15 +2,14 @@
 
 import os
 import shlex
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 import fumehood
-from support import debian
 from support.common import cli, denied, files, git, make_repository, output, sh
+from support.image_folder import image_folder
 
 
 def mount(source, target, *, write=False):
@@ -22,13 +21,6 @@ def data(folder, workspace):
     (data := folder / "data").mkdir()
     (data / "a.txt").write_text("text\n")
     return data
-
-
-@pytest.fixture(scope="module")
-def image(scratch):
-    (root := scratch / "mounts-image").mkdir()
-    subprocess.run(["tar", "xf", debian.debian_root(), "--exclude=./dev/*", "-C", root], check=True)
-    return str(root)
 
 
 @pytest.mark.parametrize("target", ["/logs", "/tmp/x/y", "/tmp", "/etc/app", "/workspace"])
@@ -53,7 +45,8 @@ def test_the_advice_for_a_read_only_mount_works(data):
     assert (data / "a.txt").read_text() == "new\n"
 
 
-def test_files_and_folders_in_an_image(hood, data, folder, image):
+def test_files_and_folders_in_an_image(hood, data, folder, scratch):
+    image = image_folder(scratch)
     (logs := folder / "logs").mkdir()
     (folder / "note").touch()
     (logs / "in").mkdir()
@@ -97,7 +90,9 @@ def test_the_daemons_state_stays_hidden(own_daemon, folder, data, monkeypatch):
     own = type(own_daemon)(state / "daemon")
     monkeypatch.setenv("FUMEHOOD_HOME", str(own.home))
     try:
-        listed = cli("run", "--mount", f"{state}:/s:rw", "--", *sh("ls /s/seen; ls /s/daemon/state"))
+        listed = cli(
+            "run", "--mount", f"{state}:/s:rw", "--", *sh("ls /s/seen; ls /s/daemon/state")
+        )
         refused = cli("run", "--mount", f"{own.places.state}:/s", "--", "true")
     finally:
         own.stop()

@@ -56,7 +56,7 @@ def _read(path: Path) -> dict[str, Edits]:
         if len(data) > _MAX_SPEC:
             raise ValueError("it is larger than 1 MiB")
         # BaseLoader gives only strings, so a device called 0 keeps its name.
-        spec = json.loads(data) if path.suffix == ".json" else yaml.load(data, yaml.BaseLoader)  # noqa: S506
+        spec = json.loads(data) if path.suffix == ".json" else yaml.load(data, yaml.BaseLoader)
         return _Parser().gpus(spec)
     except OSError as error:
         fault = error.strerror or str(error)

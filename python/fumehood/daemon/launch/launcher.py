@@ -12,7 +12,7 @@ from pathlib import Path
 
 from fumehood import _core
 from fumehood._base.state_paths import StatePaths
-from fumehood.daemon.launch import pre_commit_cache
+from fumehood.daemon.launch import gpus, pre_commit_cache
 from fumehood.daemon.launch.specs import DEFAULT_PATH, Spec
 from fumehood.hostenv.installation import installation
 from fumehood.hostenv.installed_init import installed_init
@@ -45,6 +45,7 @@ class Launcher:
             persistent_home = f"{self._state_paths.state}/homes/{policy.home}"
             os.makedirs(persistent_home, 0o700, exist_ok=True)
         policy, hook_caches, private_files = pre_commit_cache.prepare(policy)
+        policy, gpu = gpus.prepare(policy)
         return Spec(
             policy=policy,
             search_path=policy.env.get("PATH", policy.caller.env.get("PATH", DEFAULT_PATH)),
@@ -57,6 +58,7 @@ class Launcher:
             records=self.records,
             hook_caches=hook_caches,
             private_files=private_files,
+            gpu=gpu,
         )
 
     def open(self, spec: Spec, predecessor: _core.Sandbox | None = None) -> _core.Sandbox:
