@@ -68,8 +68,10 @@ def test_a_read_grant_shows_no_more_than_its_modes_allow(hood, workspace, canary
     (shut / "open").write_text("private")
     (shut / "back").symlink_to(private(workspace / "own"))
     give(workspace, shut, private(canary.path))
+    (shut / "inner").mkdir()
     (workspace / "link").symlink_to(canary.path)
-    attempts = [f"cat {it}" for it in (canary.path, "link", shut / "open", shut / "back")]
+    (workspace / "round").symlink_to(shut / "inner/../../../work/own")
+    attempts = [f"cat {it}" for it in (canary.path, "link", "round", shut / "open", shut / "back")]
     attempts += [f"ls {shut}", f"test -r {canary.path}", f"cat {shut}/../../work/own"]
 
     def passed(policy):

@@ -74,11 +74,9 @@ impl Call<'_> {
             return Ok(found);
         }
         // A way into a private folder elsewhere and out again would tell what that holds.
-        let is_direct = |it: &Resolved| {
-            it.links == found.links && !name.split(|byte| *byte == b'/').any(|it| it == b"..")
-        };
+        let goes_up = name.split(|byte| *byte == b'/').any(|it| it == b"..");
         let again = RootRights::raise().and_then(|_rights| find()).ok();
-        let again = again.filter(|it| is_direct(it) && it.path == found.path);
+        let again = again.filter(|it| it.links.is_empty() && !goes_up);
         Ok(again.filter(|it| self.needs_root_rights(it)).unwrap_or(found))
     }
 
