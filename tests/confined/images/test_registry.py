@@ -9,11 +9,12 @@ from contextlib import contextmanager
 
 import pytest
 
-from fumehood import PolicyError
+import fumehood
+from fumehood import Policy, PolicyError
 from fumehood.client import autostart
 from fumehood.daemon.images.registry import pull
-from fumehood.policy.proxy import Proxy
 from support import debian
+from support.common import cli
 from support.debian import entry, oci_layout, tar
 
 pytestmark = pytest.mark.once
@@ -82,10 +83,15 @@ def proxy_to(address):
             server.shutdown()
 
 
-def test_the_callers_proxy_is_used(layout, folder):
-    """Only the proxy knows the registry's name."""
+def test_each_callers_own_proxy_is_used(layout, folder, own_daemon, workspace, monkeypatch):
+    """Only the proxy knows the registry's name, and the daemon has started without it."""
+    assert cli("daemon", "start").returncode == 0
     with debian.registry(layout, folder) as name, proxy_to(name.partition("/")[0]) as url:
         settings = '[[registry]]\nlocation = "registry.invalid"\ninsecure = true\n'
         (folder / ".config/containers/registries.conf").write_text(settings)
-        pull("registry.invalid/test:latest", str(folder / "pulled"), Proxy(url, url))
-    assert (folder / "pulled/manifest.json").exists()
+        for variable in ("http_proxy", "https_proxy"):
+            monkeypatch.setenv(variable, url)
+        monkeypatch.setenv("no_proxy", "")
+        assert cli("image", "pull", "registry.invalid/test:latest").returncode == 0
+        with fumehood.connect() as hood, hood.sandbox(Policy(image="registry.invalid/test")) as box:
+            assert box.read_file("/name") == b"one"
