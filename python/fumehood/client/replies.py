@@ -4,7 +4,7 @@ import errno
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from enum import StrEnum
 from functools import cache
 from typing import Any, TypeVar
@@ -14,7 +14,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 
 from fumehood import errors
 from fumehood.audit.records import Record
-from fumehood.client.image_config import from_oci
+from fumehood.client.image_config import ImageConfig, from_oci
 from fumehood.client.values import (
     Action,
     Basis,
@@ -47,11 +47,15 @@ _BY_CODE: dict[grpc.StatusCode, type[errors.Error]] = {
 }
 
 
-def image(message: pb.ImagesResponse) -> Image:
+def image(message: pb.ImagesResponse, *, is_listed: bool = False) -> Image:
+    config = ImageConfig()
+    # One malformed image must not hide the others.
+    with suppress(*([errors.PolicyError] if is_listed else [])):
+        config = from_oci(json.loads(message.config or "{}"))
     return Image(
         id=message.id,
         references=tuple(message.references),
-        config=from_oci(json.loads(message.config or "{}")),
+        config=config,
         created=message.created.ToNanoseconds() / 1e9,
         size=message.size if message.HasField("size") else None,
     )

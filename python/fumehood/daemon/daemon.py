@@ -95,6 +95,7 @@ class Daemon:
             process.ended.wait(5)
         self.networks.gateway.close()
         self.recorder.close()
+        self.images.syncer.shutdown()
         self.layer_store.cleaner.shutdown()
         self._launcher.close()
 

@@ -54,7 +54,10 @@ class Saving:
             image, layers = self._cleaned(sandbox)
             known = {"Env": [f"{name}={it}" for name, it in image.env.items()]}
             config = image.config or known | {"WorkingDir": image.cwd, "User": image.user}
-            return self._images.add(image, layers, config)
+            saved = self._images.add(image, layers, config)
+        # Unlike a build, this cannot be repeated.
+        self._images.syncer.submit(self._images.sync).result()
+        return saved
 
     def _cleaned(self, sandbox: LiveSandbox) -> tuple[Image, list[str]]:
         """Its image, and the layers that it has put on that, oldest first."""

@@ -1,5 +1,6 @@
 """Each image is unpacked once, whole or not at all."""
 
+import json
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -7,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from fumehood import NotFound, PolicyError, UnsupportedHost
+from fumehood import Busy, NotFound, PolicyError, UnsupportedHost
 from fumehood.daemon.images.store import Image, Images
 from support.debian import docker_archive, entry, oci_layout, tar
 
@@ -136,3 +137,36 @@ def test_newer_format_is_refused_and_left_alone(images, jobs, folder):
     with pytest.raises(UnsupportedHost, match=r"format 3.*upgrade"):
         Images(f"{folder}/store", jobs)
     assert (folder / "store/work/theirs").exists()
+
+
+@pytest.mark.once
+def test_built_image_that_may_not_have_reached_the_disk_is_dropped_after_a_reboot(
+    images, jobs, folder
+):
+    base = images.get(str(oci_layout(folder / "layout", ONE)))
+    synced = images.add(base, [], {"User": "synced"})
+    images.syncer.shutdown()
+    images.add(synced, [], {}, step="later")
+    with pytest.raises(Busy, match="is built on"):
+        images.remove(base.id)
+    for record in folder.glob("store/sha256/*/image.json"):
+        record.write_text(record.read_text().replace('"boot": "', '"boot": "earlier-'))
+
+    restarted = Images(f"{folder}/store", jobs)
+
+    assert images.cached_step("later") and not restarted.cached_step("later")
+    assert restarted.all() == images.all() and len(images.all()) == 2
+
+
+@pytest.mark.once
+def test_image_in_format_1_is_unpacked_again_from_its_path(images, jobs, folder):
+    image = images.get(layout := str(oci_layout(folder / "layout", ONE, {"Cmd": ["kept"]})))
+    keys = {"id": image.id, "env": {}, "cwd": "/", "user": ""}
+    Path(image.root).with_name("image.json").write_text(json.dumps(keys))
+    (folder / "store/format").write_text("1")
+
+    migrated = Images(f"{folder}/store", jobs)
+
+    assert migrated.get(image.id).config is None
+    assert migrated.get(layout).config == {"Cmd": ["kept"]} and name(image) == "one"
+    assert (folder / "store/format").read_text() == "2"

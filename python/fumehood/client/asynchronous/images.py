@@ -88,7 +88,7 @@ class ImageCalls:
             NotAuthorized: The caller is not the daemon's owner.
         """
         found = calls.stream(self._channel, "Images", pb.ImagesRequest(sizes=sizes))
-        return [replies.image(it) async for it in found]
+        return [replies.image(it, is_listed=True) async for it in found]
 
     async def inspect_image(self, reference: str) -> Image:
         """Return an image with its settings. One that is not stored yet is pulled.

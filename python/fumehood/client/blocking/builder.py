@@ -8,6 +8,7 @@ import re
 import secrets
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -24,7 +25,7 @@ from fumehood.client.replies import translate_errors
 from fumehood.dockerfile.context import Context
 from fumehood.dockerfile.stage import PLATFORM_ARGUMENTS, Stage, check_platform
 from fumehood.dockerfile.syntax import Instruction, at_line
-from fumehood.errors import BuildError, Error, InvalidRequest, PolicyError
+from fumehood.errors import BuildError, Error, InvalidRequest, NotFound, PolicyError
 from fumehood.policy.proxy import proxy_keys
 from fumehood.v1 import fumehood_pb2 as pb
 
@@ -107,6 +108,8 @@ class Builder:
             except OSError as error:
                 cause = f"{error.filename}: {error.strerror}" if error.filename else str(error)
                 raise self._failure(instruction, escape(cause)) from None
+            except RecursionError:
+                raise self._failure(instruction, "its folders are nested too deeply") from None
             except (Error, ValueError) as error:
                 if isinstance(error, Error) and type(error) not in (
                     Error,
@@ -269,7 +272,9 @@ class Builder:
             with Sandbox(self.channel, opened.sandbox) as box:
                 cause = self._execute(box, argv, proxies | env)
                 close = pb.CloseStepRequest(sandbox_id=box.id, key="" if cause else key)
-                closed = calls.call(self.channel, "CloseStep", close)
+                # A limit may have closed the sandbox already.
+                with suppress(*([NotFound] if cause else [])):
+                    closed = calls.call(self.channel, "CloseStep", close)
             if cause:
                 raise self._failure(instruction, cause)
             return str(closed.image_id)

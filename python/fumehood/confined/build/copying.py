@@ -45,7 +45,9 @@ def copy(writer: LayerWriter, order: dict[str, Any]) -> None:
             # The folder that takes the content stays as it is.
             next(nodes)
         path = destination if node.folders else place(name)
-        add(path, entries(nodes, node.path), keep_owners=not isinstance(source, Context))
+        # The owners and attributes in a context are the host's.
+        in_image = not isinstance(source, Context)
+        add(path, entries(nodes, node.path, attributes=in_image), keep_owners=in_image)
     for name, text in order["texts"].items():
         member = tarfile.TarInfo("")
         member.mtime = int(time.time())

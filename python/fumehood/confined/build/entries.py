@@ -25,7 +25,7 @@ def is_portable(attribute: str) -> bool:
     return attribute.startswith(kept) and not attribute.startswith("user.overlay.")
 
 
-def entries(nodes: Iterable[Node], above: str) -> Iterator[Entry]:
+def entries(nodes: Iterable[Node], above: str, *, attributes: bool = True) -> Iterator[Entry]:
     """Names them from the folder `above`. Sockets and devices are left out."""
     first_names: dict[tuple[int, int], str] = {}
     for node in nodes:
@@ -37,7 +37,7 @@ def entries(nodes: Iterable[Node], above: str) -> Iterator[Entry]:
         member.uid, member.gid, member.mtime = status.st_uid, status.st_gid, int(status.st_mtime)
         if member.issym():
             member.linkname = os.readlink(node.real)
-        else:
+        elif attributes:
             member.pax_headers = _attributes(node.real)
         if member.isreg() and status.st_nlink > 1:
             first = first_names.setdefault((status.st_dev, status.st_ino), member.name)

@@ -33,7 +33,10 @@ def export(folder: str, layers: list[str], config: Any, tag: str, is_archive: bo
         _pack(layer, f"{blobs}/draft")
         packed.append(blob("layer.v1.tar"))
     rootfs = {"type": "layers", "diff_ids": [it["digest"] for it in packed]}
-    whole = {"architecture": ARCHITECTURE, "os": "linux", "config": config, "rootfs": rootfs}
+    whole: dict[str, Any] = {"architecture": ARCHITECTURE, "os": "linux", "config": config}
+    whole["rootfs"] = rootfs
+    # buildah cannot build on an image without it.
+    whole["history"] = [{"created_by": "fumehood"} for _ in packed]
     manifest = {"schemaVersion": 2, "mediaType": f"{_OCI}.manifest.v1+json", "layers": packed}
     entry = blob("manifest.v1+json", manifest | {"config": blob("config.v1+json", whole)})
     entry["annotations"] = {"org.opencontainers.image.ref.name": tag}

@@ -5,7 +5,7 @@ references.json         for each reference, the id that it led to and its source
 sha256/HEX/root/        an image's files; HEX appears by one rename, when it is whole
 sha256/HEX/image.json   its id and settings; a built image has no root, but a base and layers
 scratch/                the root beneath the images that have no base
-synced                  the time before which every step of a build has reached the disk
+synced                  the time before which every built image has reached the disk
 work/                   whatever is not whole
 """
 
@@ -19,6 +19,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -73,6 +74,7 @@ class Images:
         self._all: dict[str, Image] = {}
         # The number of images that have each layer, by its name.
         self.layer_uses = Counter[str]()
+        self.syncer = ThreadPoolExecutor(1, "syncer")
         self._load_all()
 
     def get(self, reference: str, *, refresh: bool = False, proxy: Proxy = _DIRECT) -> Image:
@@ -130,18 +132,23 @@ class Images:
             if image := self._all.get(identity):
                 return image
             keys |= {"id": identity, "created": time.time(), "boot": self._boot}
-            # A step is not worth the wait. `_load_all` drops those that a power cut has hit.
-            if not step:
-                _sync(self._folder)
-                with self._lock:
-                    _write(f"{self._folder}/synced", keys["created"])
             with self._work() as work, self._lock:
                 if parent.id not in self._all and (parent.id or parent.base is None):
                     raise InvalidRequest("the image beneath it is a root folder, or was removed")
                 os.mkdir(draft := f"{work}/image")
-                _write(f"{draft}/image.json", keys, sync=not step)
+                _write(f"{draft}/image.json", keys, sync=False)
                 os.rename(draft, self._folder_of(identity))
-                return self._admit(keys)
+                image = self._admit(keys)
+        if not step:
+            self.syncer.submit(self.sync)
+        return image
+
+    def sync(self) -> None:
+        """A build does not wait for this. `_load_all` drops what a power cut may have damaged."""
+        began = time.time()
+        _sync(self._folder)
+        with self._lock:
+            _write(f"{self._folder}/synced", began)
 
     def check_name(self, text: str) -> str:
         """Gives the key under which a built image can have this name."""
@@ -205,13 +212,18 @@ class Images:
         synced = 0.0
         with suppress(FileNotFoundError, ValueError):
             synced = float(Path(self._folder, "synced").read_text())
+        needs_sync = False
         for place in list(Path(self._folder, "sha256").iterdir()):
             with suppress(FileNotFoundError, ValueError):
                 keys = json.loads((record := place / "image.json").read_bytes())
-                if not keys.get("step") or keys["boot"] == self._boot or keys["created"] < synced:
+                is_synced = "boot" not in keys or keys["created"] < synced
+                if is_synced or keys["boot"] == self._boot:
                     self._admit({"created": record.stat().st_mtime} | keys)
+                    needs_sync |= not is_synced
                     continue
             self._jobs.remove(str(place))
+        if needs_sync:
+            self.syncer.submit(self.sync)
 
     def _admit(self, keys: dict[str, Any]) -> Image:
         keys = {key: value for key, value in keys.items() if key != "boot"}
