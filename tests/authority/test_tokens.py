@@ -21,6 +21,8 @@ from support.network import SECRET, curl, net
 METHODS = pb.DESCRIPTOR.services_by_name["FumehoodService"].methods_by_name
 OWNERS = {"CreateToken", "Tokens", "RevokeToken", "AddSecrets", "Secrets", "RemoveSecret"}
 OWNERS |= {"Images", "PullImage", "RemoveImage", "Head", "Pin", "Expose"}
+OWNERS |= {"InspectImage", "SaveImage", "ExportImage", "PruneImages"}
+OWNERS |= {"ClaimStep", "CopyStep", "OpenStep", "CloseStep"}
 OWNERS |= {"Volumes", "RemoveVolume"}
 # These answer with what is the caller's own.
 LISTS = {"Sandboxes", "Records"}

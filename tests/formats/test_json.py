@@ -112,6 +112,19 @@ def test_json_keys_of_the_daemon(hood, printed, has):
     has(printed("daemon", "status"), "running address pid version sandboxes")
 
 
+def test_json_keys_of_an_image(hood, workspace, printed, has):
+    hood.build_image(".", dockerfile_text="FROM scratch\nHEALTHCHECK CMD true", tag="shape")
+
+    [image] = (it for it in printed("image", "list") if "docker://shape" in it["references"])
+    has(image, "id references config created size")
+    has(
+        image["config"],
+        """entrypoint cmd env user workdir healthcheck exposed_ports volumes stop_signal labels
+        shell""",
+    )
+    has(image["config"]["healthcheck"], "test interval timeout start_period start_interval retries")
+
+
 def test_json_keys_of_trials(printed, has, monkeypatch):
     event = fumehood.Event(**dict.fromkeys(EVENT.split()))
     finding = Finding("os", "", "", "held", "", "")

@@ -50,7 +50,7 @@ class Context(Tree):
                 content = os.readlink(node.real)
             elif stat.S_ISREG(mode):
                 with node.open() as file:
-                    content = hashlib.file_digest(file, "sha256").hexdigest()  # type: ignore[arg-type]
+                    content = hashlib.file_digest(file, "sha256").hexdigest()
             total.update(ascii((name, mode, content)).encode())
         return total.hexdigest()
 

@@ -10,7 +10,8 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from fnmatch import fnmatchcase
-from typing import IO, NamedTuple
+from io import BufferedReader
+from typing import NamedTuple
 
 from fumehood._base.symlinks import MAX_LINKS
 
@@ -26,7 +27,7 @@ class Node(NamedTuple):
     # For a folder: the layers' folders that are merged in it.
     folders: tuple[str, ...] = ()
 
-    def open(self) -> IO[bytes]:
+    def open(self) -> BufferedReader:
         descriptor = os.open(self.real, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         if not stat.S_ISREG(os.fstat(descriptor).st_mode):
             os.close(descriptor)

@@ -175,7 +175,7 @@ class Builder:
         return self._bases[name]
 
     def _copy(self, stage: Stage, instruction: Instruction) -> None:
-        *sources, destination = instruction.arguments
+        *sources, destination = list(instruction.arguments)
         flags, is_add = instruction.flags, instruction.keyword == "ADD"
         new_order = partial(
             pb.CopyOrder,

@@ -112,7 +112,7 @@ class ImageCalls:
                         return
             try:
                 image = None if request.no_cache else self.images.cached_step(key)
-                yield pb.ClaimStepResponse(image_id=image and image.id)
+                yield pb.ClaimStepResponse(image_id=image.id if image else None)
                 if not image:
                     ended.wait()
             finally:
@@ -148,7 +148,7 @@ class ImageCalls:
             self.access.require_owner(context)
             sandbox = self.access.sandbox(context, request.sandbox_id)
             image = self.saving.close_step(sandbox, request.key)
-            return pb.CloseStepResponse(image_id=image and image.id)
+            return pb.CloseStepResponse(image_id=image.id if image else None)
 
     def _in_use(self) -> set[str]:
         return {sandbox.image.id for sandbox in self.sandboxes.all() if sandbox.image}
