@@ -21,7 +21,9 @@ from support.common import cli, new_mark, output, sh
 @pytest.fixture(scope="module")
 def base(hood, scratch):
     layout = debian.oci_layout(scratch / "build-base", [debian.debian_root()], {"Cmd": ["bash"]})
-    return hood.tag_image(str(layout), "build-base").id
+    yield hood.tag_image(str(layout), "build-base").id
+    # Only the daemon can remove the files of an image's other users.
+    hood.prune_images()
 
 
 @pytest.fixture

@@ -39,15 +39,12 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def main(flags: Namespace) -> int:
-    from fumehood.dockerfile.stage import check_platform
-
     if flags.workspace or flags.image or flags.overlay:
         raise fumehood.InvalidRequest("a build takes no --workspace, --image or --overlay")
     try:
-        check_platform(flags.platform or "linux")
         text = sys.stdin.buffer.read().decode() if flags.file == "-" else None
     except ValueError as error:
-        raise fumehood.InvalidRequest(str(error)) from None
+        raise fumehood.InvalidRequest(f"the Dockerfile is not UTF-8 text: {error}") from None
     given = [
         it if "=" in it else f"{it}={os.environ[it]}"
         for it in flags.build_arg
@@ -68,6 +65,7 @@ def main(flags: Namespace) -> int:
                 policy=policy,
                 network=flags.network,
                 bases=_pairs(flags.base),
+                platform=flags.platform,
                 no_cache=flags.no_cache,
                 pull=flags.pull,
                 progress=None if is_quiet else lambda line: print(line, file=sys.stderr),

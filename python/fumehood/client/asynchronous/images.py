@@ -35,6 +35,7 @@ class ImageCalls:
         policy: Policy | None = None,
         network: Literal["default", "none"] = "default",
         bases: Mapping[str, str] | None = None,
+        platform: str | None = None,
         no_cache: bool = False,
         pull: bool = False,
         progress: Callable[[str], object] | None = None,
@@ -54,6 +55,7 @@ class ImageCalls:
             network: `"none"` closes the network, whatever the policy says.
             bases: Names of base images, which can hold a `*`, each with the image to use instead.
                 They come before those in the user's `build.toml`.
+            platform: Refuses the build unless this machine is of it, such as `"linux/amd64"`.
             no_cache: Runs every step again.
             pull: Asks the registry again for each base.
             progress: Called with each line of progress and output, which is safe to print.
@@ -69,7 +71,12 @@ class ImageCalls:
         """
         from fumehood.client import build_inputs
         from fumehood.client.asynchronous.builder import Builder
+        from fumehood.dockerfile.stage import check_platform
 
+        try:
+            check_platform(requests.text(platform or "linux", "platform"))
+        except ValueError as error:
+            raise InvalidRequest(str(error)) from None
         names = requests.image_names(tag)
         arguments, labels = _texts(build_args, "build_args"), _texts(labels, "labels")
         inputs = await to_thread(
