@@ -2,6 +2,7 @@
 
 import io
 import json
+import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -546,7 +547,7 @@ class Sandbox(OverlayBase):
         request = pb.JoinRequest(
             sandbox_id=self.id,
             network=requests.text(network, "the network"),
-            names=requests.names(names, "names"),
+            names=map(os.fsdecode, requests.names(names, "names")),
         )
         return str((await calls.call(self._channel, "Join", request)).address)
 
