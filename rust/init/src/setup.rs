@@ -58,10 +58,15 @@ pub fn build(control: &Channel, init: InitConfig) -> Result<Sandbox> {
     }
     root.add_all(&config.steps)?;
     let (limits, prepared) = (LimitMonitor::new(&config)?, PreparedGuard::new(&mut config)?);
-    let rulesets = landlock::rulesets(&root, &config, &prepared.outside_folders())?;
+    let rulesets = config
+        .nesting
+        .is_none()
+        .then(|| landlock::rulesets(&root, &config, &prepared.outside_folders()));
+    let rulesets = rulesets.transpose()?;
     config.masks.iter().try_for_each(|path| root.mask(path.as_ref()).step_at("hide", path))?;
     root.enter()?;
-    let (broker, dispatcher) = Broker::new(prepared, &config, init.as_root)?;
+    let private = rustix::fs::fstat(&root.private_tmpfs).step("examine private storage")?;
+    let (broker, dispatcher) = Broker::new(prepared, &config, init.as_root, private.st_dev)?;
     let (filter, processes) = (config.filter, limits.process_rlimit());
     let cgroups = if fds.is_empty() { cgroups } else { fds };
     let processors = config.processors.iter().fold(None, |set: Option<CpuSet>, processor| {

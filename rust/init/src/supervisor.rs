@@ -28,8 +28,8 @@ use crate::process::procfs;
 /// Returns init's exit code. The kernel then kills whatever is left in the sandbox.
 pub fn run(control: &Channel, init: InitConfig) -> i32 {
     let served = build(control, init).and_then(|sandbox| {
-        let (running, uts_owners, busy, gateway, storage_fd) = Default::default();
-        let mut supervisor = Supervisor { sandbox, running, uts_owners, busy, gateway, storage_fd };
+        let (running, tag_owners, busy, gateway, storage_fd) = Default::default();
+        let mut supervisor = Supervisor { sandbox, running, tag_owners, busy, gateway, storage_fd };
         let served = supervisor.serve(control);
         supervisor.close();
         served?;
@@ -46,9 +46,9 @@ pub fn run(control: &Channel, init: InitConfig) -> i32 {
 struct Supervisor {
     sandbox: Sandbox,
     running: Vec<RunningCommand>,
-    /// The ids of the commands that may have left jobs, by the inode of their UTS namespace. An
-    /// inode number is reused only when its namespace has no process left.
-    uts_owners: HashMap<u64, u64>,
+    /// The ids of the commands that may have left jobs, by the inode of the namespace that tags them.
+    /// An inode number is reused only when its namespace has no process left.
+    tag_owners: HashMap<u64, u64>,
     /// Whether any command may still have a process.
     busy: bool,
     gateway: Option<OwnedFd>,
@@ -154,8 +154,8 @@ impl Supervisor {
         let tracer = self.sandbox.broker.tracer();
         if let Some(command) = self.running.iter_mut().find(|command| command.id == id) {
             command.stop(StopCause::Cancelled, tracer);
-        } else if let Some((uts, _)) = self.uts_owners.iter().find(|(_, owner)| **owner == id) {
-            procfs::kill_in_uts_namespace(*uts, |pid| tracer.is_job_stopped(pid));
+        } else if let Some((tag, _)) = self.tag_owners.iter().find(|(_, owner)| **owner == id) {
+            procfs::kill_tagged(*tag, |pid| tracer.is_job_stopped(pid));
         }
     }
 
@@ -179,8 +179,8 @@ impl Supervisor {
                 self.sandbox.spawner.start(Launch { command, stdio, reports, broker })
             }),
         };
-        if let Some(uts) = started.as_ref().ok().and_then(|process| process.uts.metadata().ok()) {
-            self.uts_owners.insert(uts.ino(), id);
+        if let Some(tag) = started.as_ref().ok().and_then(|process| process.tag.metadata().ok()) {
+            self.tag_owners.insert(tag.ino(), id);
         }
         match started {
             Ok(process) => self.running.push(RunningCommand {
@@ -257,7 +257,7 @@ impl Supervisor {
             self.check_disk();
         }
         self.busy &= !idle;
-        self.uts_owners.retain(|_, _| !idle);
+        self.tag_owners.retain(|_, _| !idle);
         self.running.retain_mut(|command| {
             let Some(status) = command.status else { return true };
             let end = End {

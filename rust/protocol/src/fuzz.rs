@@ -68,6 +68,7 @@ fn requests() {
         Glob { rule: "files.deny: *".into(), base: path(), rest: Some("*".into()), exempts: false };
     let paths = vec![(path(), Rule { reason: GuardReason::Policy("a".into()), hides: true })];
     let config = BuildConfig {
+        nesting: None,
         steps: steps.clone(),
         masks: vec![path()],
         guard: Some(GuardRules { paths, deny: vec![glob], ..GuardRules::default() }),

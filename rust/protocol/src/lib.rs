@@ -21,6 +21,23 @@ pub const RESOLVER: std::net::Ipv4Addr = std::net::Ipv4Addr::new(127, 0, 0, 53);
 /// The host name inside every sandbox.
 pub const HOSTNAME: &str = "fumehood";
 
+/// Events show a file on a filesystem that a command has mounted as if it lay below this folder.
+pub const NESTED_FILES: &str = "/.fumehood/nested";
+
+/// What root may write in `/proc`, with nesting. Each is about one process or one namespace, and no
+/// other file there has its name.
+pub const WRITABLE_IN_PROC: [&str; 9] = [
+    "uid_map",
+    "gid_map",
+    "projid_map",
+    "setgroups",
+    "oom_score_adj",
+    "oom_adj",
+    "comm",
+    "max_user_namespaces",
+    "ping_group_range",
+];
+
 /// The first Landlock ABI that governs connecting to a unix socket by path.
 pub const ABI_WITH_SOCKETS: u32 = 9;
 

@@ -84,6 +84,8 @@ pub struct BuildConfig {
     pub has_canary_programs: bool,
     pub landlock: Vec<(OsString, Access)>,
     pub landlock_abi: u32,
+    /// Whether commands may make namespaces and mounts. The Landlock rules are then not used.
+    pub nesting: Option<NestingConfig>,
     pub filter: Filter,
     /// The root, in place of an empty one.
     pub image: Option<Overlay>,
@@ -98,6 +100,13 @@ pub struct BuildConfig {
     /// Bytes in the private folders, and in the layers.
     pub storage: Option<u64>,
     pub disk: Option<u64>,
+}
+
+/// What the broker enforces in place of mounts, where commands may make their own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NestingConfig {
+    pub hidden_in_proc: Vec<OsString>,
+    pub proc_is_read_only: bool,
 }
 
 /// A folder of the host's, with changes going elsewhere.

@@ -55,7 +55,7 @@ impl Launcher {
         let attempt = || {
             let base = self.with_pool(as_root, Pool::base)?;
             let plan = Plan::new(spec, &base, self.landlock_abi)?;
-            let bare = as_root || predecessor.is_some();
+            let bare = as_root || spec.nesting || predecessor.is_some();
             let config = plan.build_config((!bare).then_some(&base));
             // A sandbox with its own layers or limits cannot be built ahead of time.
             let is_common = !bare && !plan.has_overlay && plan.limits == Limits::default();

@@ -101,6 +101,7 @@ impl Sandbox {
             None => "no_new_privs",
         };
         let others = [&landlock, "seccomp", rights, gains].map(String::from);
+        let others = others.into_iter().skip(self.audit.plan.nesting.into());
         namespaces.iter().map(|name| format!("{name} namespace")).chain(others).collect()
     }
 
@@ -120,6 +121,10 @@ impl Sandbox {
             (
                 plan.image.is_some(),
                 "in an image, only mounts keep a grant read-only, and not Landlock",
+            ),
+            (
+                plan.nesting,
+                "with nesting, there is no Landlock, and more of the kernel can be reached",
             ),
             (
                 plan.filter.exec_allowlist,

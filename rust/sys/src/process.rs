@@ -1,7 +1,7 @@
 //! Making, replacing, reaping and reading processes.
 
 use std::ffi::{CStr, CString};
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -72,6 +72,19 @@ pub fn fork_into_namespaces(body: impl FnOnce(&Child) -> i32) -> Result<Pid> {
 /// Moves the calling thread into a UTS namespace of its own.
 pub fn unshare_uts() -> Result<()> {
     unshare(UnshareFlags::NEWUTS)
+}
+
+/// Makes a time namespace for the calling thread's later children.
+pub fn unshare_time() -> Result<()> {
+    unshare(UnshareFlags::NEWTIME)
+}
+
+/// The user namespace in which this one was made.
+pub fn parent_namespace(namespace: BorrowedFd) -> Result<OwnedFd> {
+    // SAFETY: this command takes no argument.
+    let parent = checked(unsafe { libc::ioctl(namespace.as_raw_fd(), libc::NS_GET_PARENT) })?;
+    // SAFETY: the result is a new descriptor that nothing else owns.
+    Ok(unsafe { OwnedFd::from_raw_fd(parent as i32) })
 }
 
 /// Gives the calling thread a umask and a working folder of its own.

@@ -8,6 +8,7 @@ use rustix::io::{self, Errno};
 
 use super::caller::{Address, Caller};
 use super::credentials::Credentials;
+use super::nesting;
 use super::recorder::Recorder;
 use super::resolver::Resolved;
 use super::{Answer, CallError, GuardState, Handled, Shared, denied};
@@ -62,6 +63,9 @@ impl Call<'_> {
                         Address::Path(_) => None,
                     });
                     subjects.into_iter().zip(subject).for_each(|(all, it)| all.push(it));
+                    if self.name == "bind" && self.shared.is_nesting() {
+                        return Ok(nesting::bind_without_path(self.caller)?);
+                    }
                     return Ok(Answer::Continue);
                 }
                 Err(errno) => Err(errno),
@@ -94,6 +98,17 @@ impl Call<'_> {
             self.check_set_id(&found[0], is_open)?;
         }
         let root_rights = self.root_rights(&found)?;
+        let _raised = self
+            .caller
+            .is_nested
+            .then(|| nesting::raise_capabilities(self.caller, &found))
+            .transpose()?;
+        if let Some(nesting) = &self.shared.resolver.nesting
+            && intent == Intent::SetAttr
+            && found[0].in_proc.is_some()
+        {
+            nesting.procfs.check_change()?;
+        }
         if is_guarded && opens_to_read {
             let found = found.swap_remove(0);
             return if is_o_path { self.locate(found) } else { self.open_to_read(found) };
@@ -120,6 +135,12 @@ impl Call<'_> {
             _ => Ok(Answer::Continue),
         };
         match answer? {
+            // With no Landlock, the kernel would make the change wherever the path leads by then.
+            Answer::Continue
+                if self.shared.is_nesting() && operands.iter().any(|it| is_change(it.1)) =>
+            {
+                Err(found.iter().find_map(|it| it.place().err()).unwrap_or(Errno::IO).into())
+            }
             Answer::Continue if is_open && found[0].is(FileType::Fifo) => Ok(Answer::MayBlock),
             answer => Ok(answer),
         }

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::net::{IpAddr, SocketAddr};
-use std::os::fd::OwnedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, OnceLock};
 
@@ -12,6 +12,7 @@ use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, open, openat, statat};
 use rustix::io::{self, Errno};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+use rustix::thread::CapabilitySet;
 
 const PATH_MAX: usize = 4096;
 
@@ -21,6 +22,8 @@ pub struct Caller {
     pub args: [u64; 6],
     /// The resolve flags, if the call is an `openat2`.
     pub resolve: Option<ResolveFlags>,
+    /// Whether it is in a user namespace that a command has made.
+    pub is_nested: bool,
     files: Arc<ProcFiles>,
 }
 
@@ -41,7 +44,7 @@ impl Callers {
         if slot.0 != thread {
             *slot = (thread, Arc::default());
         }
-        Caller { thread, args, resolve: None, files: slot.1.clone() }
+        Caller { thread, args, resolve: None, is_nested: false, files: slot.1.clone() }
     }
 }
 
@@ -122,18 +125,21 @@ impl Caller {
 
     /// Locates what one of the caller's descriptors stands for, or its working folder.
     pub fn descriptor(&self, number: i32) -> io::Result<OwnedFd> {
-        let locate = |name: &str| {
-            let flags = OFlags::PATH | OFlags::CLOEXEC;
-            self.using(&self.files.own, "", flags, |own| openat(own, name, flags, Mode::empty()))
-        };
         if number == libc::AT_FDCWD {
-            return with_caller_access(|| locate("cwd"));
+            return self.follow("cwd", OFlags::PATH);
         }
-        match locate(&format!("fd/{number}")) {
+        let (name, flags) = (format!("fd/{number}"), OFlags::PATH | OFlags::CLOEXEC);
+        match self.using(&self.files.own, "", flags, |it| openat(it, &name, flags, Mode::empty())) {
             Err(Errno::ACCESS | Errno::PERM) => self.duplicate(number),
             Err(Errno::NOENT) => Err(Errno::BADF),
             found => found,
         }
+    }
+
+    /// Opens what a link in the caller's folder of `/proc` leads to, such as its root.
+    pub fn follow(&self, link: &str, flags: OFlags) -> io::Result<OwnedFd> {
+        let open = |own: &OwnedFd| openat(own, link, flags | OFlags::CLOEXEC, Mode::empty());
+        with_caller_access(|| self.using(&self.files.own, "", OFlags::PATH | OFlags::CLOEXEC, open))
     }
 
     /// Whether a descriptor was opened with `O_PATH`. The mode of its link shows how it was opened.
@@ -157,7 +163,8 @@ impl Caller {
     }
 
     pub fn status(&self) -> io::Result<Status> {
-        self.using(&self.files.status, "status", OFlags::CLOEXEC, read_whole).map(Status)
+        self.using(&self.files.status, "status", OFlags::CLOEXEC, read_whole)
+            .map(|text| Status { text, is_nested: self.is_nested })
     }
 
     /// The fields of `/proc/PID/stat` after the name, where the state is the first.
@@ -176,7 +183,7 @@ impl Caller {
         all.split(|byte| *byte == 0).any(|it| it == word.as_bytes())
     }
 
-    fn read(&self, name: &str) -> io::Result<Vec<u8>> {
+    pub fn read(&self, name: &str) -> io::Result<Vec<u8>> {
         self.using(&OnceLock::new(), name, OFlags::CLOEXEC, read_whole)
     }
 
@@ -216,12 +223,35 @@ fn read_whole(file: &OwnedFd) -> io::Result<Vec<u8>> {
 }
 
 /// The text of `/proc/PID/status`. The kernel escapes line breaks in a process's name.
-pub struct Status(Vec<u8>);
+pub struct Status {
+    text: Vec<u8>,
+    is_nested: bool,
+}
 
 impl Status {
+    /// That of any process, in any `/proc`.
+    pub fn read(proc: BorrowedFd, path: &str) -> io::Result<Self> {
+        let text = read_whole(&openat(proc, path, OFlags::CLOEXEC, Mode::empty())?)?;
+        Ok(Self { text, is_nested: true })
+    }
+
+    /// The effective capabilities in the sandbox's own user namespace.
+    pub fn capabilities(&self) -> CapabilitySet {
+        if self.is_nested { CapabilitySet::empty() } else { self.effective() }
+    }
+
+    /// Those in a user namespace that a command has made.
+    pub fn nested_capabilities(&self) -> CapabilitySet {
+        if self.is_nested { self.effective() } else { CapabilitySet::empty() }
+    }
+
+    fn effective(&self) -> CapabilitySet {
+        CapabilitySet::from_bits_retain(self.numbers("CapEff", 16).next().unwrap_or(0))
+    }
+
     pub fn numbers(&self, key: &str, radix: u32) -> impl Iterator<Item = u64> {
-        let start = memchr::memmem::find(&self.0, format!("\n{key}:").as_bytes());
-        let rest = start.map_or(&[][..], |start| &self.0[start + key.len() + 2..]);
+        let start = memchr::memmem::find(&self.text, format!("\n{key}:").as_bytes());
+        let rest = start.map_or(&[][..], |start| &self.text[start + key.len() + 2..]);
         let line = str::from_utf8(&rest[..memchr::memchr(b'\n', rest).unwrap_or(0)]).unwrap_or("");
         line.split_whitespace().filter_map(move |word| u64::from_str_radix(word, radix).ok())
     }

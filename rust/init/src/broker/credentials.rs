@@ -17,6 +17,10 @@ const OWN: CapabilitySet = CapabilitySet::SYS_PTRACE.union(CapabilitySet::DAC_OV
 /// Those that are raised only to bind a caller's socket to a low port, or to no interface again.
 const PORTS: CapabilitySet = CapabilitySet::NET_BIND_SERVICE.union(CapabilitySet::NET_RAW);
 
+/// Those that only a delegate uses, to enter a caller's namespaces or to map its ids.
+const NESTING: CapabilitySet =
+    CapabilitySet::SYS_ADMIN.union(CapabilitySet::SYS_CHROOT).union(CapabilitySet::SETFCAP);
+
 /// The credentials and the umask that a thread currently has.
 #[derive(Default)]
 pub struct Credentials {
@@ -26,13 +30,18 @@ pub struct Credentials {
 
 impl Credentials {
     /// Drops the capabilities that the broker never needs, also for threads spawned later.
-    pub fn confine_thread(has_users: bool, intercepts_sockets: bool) -> io::Result<()> {
+    pub fn confine_thread(
+        has_users: bool,
+        intercepts_sockets: bool,
+        is_nesting: bool,
+    ) -> io::Result<()> {
         let commands = if has_users { ROOT_CAPABILITIES } else { CapabilitySet::empty() };
         let sending =
             if intercepts_sockets { CapabilitySet::SYS_ADMIN } else { CapabilitySet::empty() };
         // See `root_rights.rs`.
         let lent = if geteuid().is_root() { OVER_FILES } else { CapabilitySet::empty() };
-        let permitted = commands | OWN | PORTS | sending | lent;
+        let nesting = if is_nesting { NESTING } else { CapabilitySet::empty() };
+        let permitted = commands | OWN | PORTS | sending | lent | nesting;
         let inheritable = CapabilitySet::empty();
         set_capabilities(None, CapabilitySets { effective: commands, permitted, inheritable })
     }
@@ -53,8 +62,7 @@ impl Credentials {
         let ids = (status.number("Uid", 10) as u32, status.number("Gid", 10) as u32);
         let groups =
             Vec::from_iter(status.numbers("Groups", 10).map(|it| Gid::from_raw(it as u32)));
-        let effective = status.numbers("CapEff", 16).next().ok_or(Errno::SRCH)?;
-        let wanted = (ids, groups, CapabilitySet::from_bits_retain(effective) & ROOT_CAPABILITIES);
+        let wanted = (ids, groups, status.capabilities() & ROOT_CAPABILITIES);
         if self.adopted.take_if(|taken| *taken != wanted).is_some() || self.adopted.is_none() {
             use_capabilities(ROOT_CAPABILITIES | OWN)?;
             // Where only one id is mapped, the groups are fixed, for the caller too.

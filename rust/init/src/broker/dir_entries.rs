@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Write;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -10,8 +9,8 @@ use fumehood_guard::git::layout::is_named;
 use fumehood_guard::pathmap::as_path;
 use fumehood_guard::{Class, NewEntry, files};
 use rustix::fs::{
-    Access, AtFlags, FileType, Mode, OFlags, RenameFlags, StatxFlags, accessat, fstatfs, linkat,
-    mkdirat, mknodat, openat, renameat_with, statx, symlinkat, unlinkat,
+    Access, AtFlags, FileType, Mode, OFlags, RenameFlags, accessat, fstatfs, linkat, mkdirat,
+    mknodat, openat, renameat_with, symlinkat, unlinkat,
 };
 use rustix::io::{self, Errno};
 use rustix::net::{SocketAddrUnix, bind};
@@ -20,7 +19,7 @@ use rustix::process::{chdir, fchdir};
 use super::call::Call;
 use super::caller::Address;
 use super::copy_up::copy_up;
-use super::resolver::Resolved;
+use super::resolver::{Resolved, mount_of};
 use super::{Answer, GuardState, Handled, denied};
 
 /// A git lock file that is older than this is taken as abandoned.
@@ -98,7 +97,11 @@ impl Call<'_> {
         let cwd = self.shared.resolver.find(self.caller, libc::AT_FDCWD, b"", true)?;
         // A socket keeps the path that it was bound by. The caller's own will do if it has no
         // symlink, since no folder on it can be moved under the lock.
-        let (folder, name) = match cwd.path.join(as_path(&given)) == found.path {
+        let is_same = cwd.path.join(as_path(&given)) == found.path
+            && (given.starts_with(b"/") || !self.shared.is_nesting());
+        // A command's own mount of the folder may be read-only.
+        accessat(found.place()?.0, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
+        let (folder, name) = match is_same {
             true => (cwd.existing()?.0, as_path(&given).as_os_str()),
             false => found.place()?,
         };
@@ -383,8 +386,4 @@ fn may_remove(guarded: &mut GuardState, found: &Resolved) -> Handled<()> {
         Some(lock) if lock.class == Class::GitLock => Err(denied(path)(lock.denial())),
         _ => guarded.guard.may_remove(path, is_folder).map_err(denied(path)),
     }
-}
-
-fn mount_of(file: BorrowedFd) -> io::Result<u64> {
-    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
 }

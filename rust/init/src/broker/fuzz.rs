@@ -14,6 +14,7 @@ use rustix::io::Errno;
 
 use super::caller::{Address, Caller, Callers};
 use super::resolver::Resolver;
+use super::rooted_walk;
 
 /// One whose first two arguments are the address and the length of `memory`.
 fn caller(memory: &[u8]) -> Caller {
@@ -91,7 +92,7 @@ fn a_thread_cannot_forge_its_status_by_its_name() {
 #[test]
 fn a_path_leads_where_the_kernel_takes_it() {
     let top = symlink_tree("broker");
-    let (resolver, caller) = (Resolver::new().unwrap(), caller(b""));
+    let (resolver, caller) = (Resolver::new(None).unwrap(), caller(b""));
     let samples: &[&[u8]] = &[b"l/../f", b"a/u/l/u/b/l", b"./a//b/", b"p/a/f"];
     Fuzz { rounds: 5000, samples, words: "a/|b/|f|l/|u/|o|n|s|p/|../|./|/" }.run(|input| {
         let name = [top.as_os_str().as_bytes(), b"/", before_nul(input).as_bytes()].concat();
@@ -101,7 +102,10 @@ fn a_path_leads_where_the_kernel_takes_it() {
         let walked = (name.len() < 4096)
             .then(|| resolver.find(&caller, libc::AT_FDCWD, &name, true).unwrap());
         let direct = resolver.open_directly(&caller, libc::AT_FDCWD, &name, OFlags::RDONLY);
-        for found in walked.iter().chain(&direct) {
+        let root = caller.follow("root", OFlags::PATH).unwrap();
+        let rooted = (name.len() < 4096)
+            .then(|| rooted_walk::find(&resolver, &caller, root, (0, &name, true)).unwrap());
+        for found in walked.iter().chain(&direct).chain(&rooted) {
             assert_eq!(found.existing().map(|(_, stat)| stat.st_ino), expected);
             assert!(expected.is_err() || found.path.as_os_str() == path.canonicalize().unwrap());
         }

@@ -5,19 +5,21 @@
 //! call itself with the command's rights, and hands back the result.
 //!
 //! It leaves a call to the kernel only where a changed path would gain nothing: Landlock gives
-//! commands no right to write in the mounts that the guard covers.
+//! commands no right to write in the mounts that the guard covers. `nesting/` is the exception.
 
 mod call;
 mod caller;
 mod copies;
 mod copy_up;
 mod credentials;
+mod delegate;
 mod dir_entries;
 mod fifo;
 #[cfg(test)]
 mod fuzz;
 mod git_apply;
 mod git_checkout;
+mod nesting;
 mod open;
 mod openat2;
 mod originals;
@@ -26,6 +28,7 @@ mod publish;
 mod recorder;
 mod resolver;
 mod root_rights;
+mod rooted_walk;
 mod sendmsg;
 mod session;
 mod set_id;
@@ -51,6 +54,7 @@ use fumehood_protocol::{BuildConfig, Channel, Denial};
 use rustix::io::Errno;
 
 use self::credentials::Credentials;
+use self::nesting::Nesting;
 use self::originals::Originals;
 use self::resolver::Resolver;
 pub use self::session::{Handover, NewCommand};
@@ -169,17 +173,20 @@ impl Broker {
         prepared: PreparedGuard,
         config: &BuildConfig,
         has_users: bool,
+        private_device: u64,
     ) -> Result<(Self, Dispatcher)> {
         let (tasks, next) = channel();
         let direct = config.direct.iter().map(|path| (path, false));
         let program = rustix::fs::stat("/proc/self/exe").step("find init")?;
+        let nesting = config.nesting.as_ref().map(|it| Nesting::new(it, private_device));
+        let nesting = nesting.transpose().step("prepare for nesting")?;
         let shared = Arc::new(Shared {
             filter: config.filter,
             has_users,
             has_canary_programs: config.has_canary_programs,
             mounts: direct.chain(config.brokered.iter().map(|path| (path, true))).collect(),
             reachable: sockets::Reachable::new(&config.sockets),
-            resolver: Resolver::new().step("open /proc")?,
+            resolver: Resolver::new(nesting).step("open /proc")?,
             tracer: Tracer::new(config.filter).step("make an eventfd")?,
             own_program: (program.st_dev, program.st_ino),
             guarded: prepared.0.map(Mutex::new),
@@ -216,8 +223,11 @@ impl Dispatcher {
     pub fn spawn(self) -> Result<()> {
         let (ready, wait) = channel();
         let serve = move || {
-            let confined =
-                Credentials::confine_thread(self.0.has_users, self.0.filter.intercepts_sockets);
+            let confined = Credentials::confine_thread(
+                self.0.has_users,
+                self.0.filter.intercepts_sockets,
+                self.0.is_nesting(),
+            );
             if ready.send(confined).is_ok() && confined.is_ok() {
                 self.run();
             }
@@ -263,9 +273,14 @@ impl Shared {
         self.guarded()?.guard.read_denial(path, false)
     }
 
+    fn is_nesting(&self) -> bool {
+        self.resolver.nesting.is_some()
+    }
+
     fn is_brokered(&self, path: &Path) -> bool {
         let mount = self.mounts.above(path).next();
-        mount.is_some_and(|(_, is_brokered)| *is_brokered || root_rights::has_given_away())
+        self.is_nesting()
+            || mount.is_some_and(|(_, is_brokered)| *is_brokered || root_rights::has_given_away())
     }
 
     /// Publishes the staged files that nobody writes any more.

@@ -2,12 +2,13 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
+use fumehood_guard::files::link_to;
 use fumehood_guard::git::layout::GitFile;
 use fumehood_guard::{Class, View, files};
 use fumehood_protocol::seccomp::Intent;
 use rustix::fs::{
     Access, AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Uid, accessat, fchown, fcntl_setfl,
-    fstatfs, makedev, open, openat,
+    fstat, fstatfs, makedev, open, openat,
 };
 use rustix::io::{self, Errno};
 
@@ -287,6 +288,11 @@ impl Call<'_> {
         if found.is(FileType::Symlink) {
             return Err(Errno::LOOP.into());
         }
+        if let Some(nesting) = &self.shared.resolver.nesting
+            && flags.intersects(OFlags::RWMODE)
+        {
+            nesting.check_write(found)?;
+        }
         // A pipe that has no name is open at both ends already.
         let waits = !flags.intersects(OFlags::NONBLOCK | OFlags::RDWR | OFlags::DIRECTORY)
             && found.path.is_absolute();
@@ -303,10 +309,17 @@ impl Call<'_> {
     }
 }
 
-/// What `/dev/tty` stands for. Every terminal in a sandbox is one of `/dev/pts`.
+/// What `/dev/tty` stands for.
 fn own_terminal(caller: &Caller, flags: OFlags) -> io::Result<OwnedFd> {
     let device = caller.stat_field(4).filter(|device| *device != 0).ok_or(Errno::NXIO)?;
     let number = device & 0xff | device >> 12 & !0xff;
     let flags = (flags | OFlags::NOCTTY | OFlags::NOFOLLOW | OFlags::CLOEXEC) - OFlags::CREATE;
-    with_caller_access(|| open(format!("/dev/pts/{number}"), flags, Mode::empty()))
+    // A command may have mounted a `/dev/pts` of its own, whose numbers begin at 0 again.
+    let mut streams = (0..3).filter_map(|it| caller.descriptor(it).ok());
+    match streams.find(|it| fstat(it).is_ok_and(|it| it.st_rdev == device)) {
+        Some(own) => {
+            with_caller_access(|| open(link_to(&own), flags - OFlags::NOFOLLOW, Mode::empty()))
+        }
+        None => with_caller_access(|| open(format!("/dev/pts/{number}"), flags, Mode::empty())),
+    }
 }

@@ -4,6 +4,7 @@ use std::ffi::{OsStr, OsString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use fumehood_guard::files::{self, is};
 use fumehood_guard::pathmap::{as_path, bytes, normalize, within};
@@ -17,10 +18,12 @@ use rustix::io::{self, Errno, fcntl_dupfd_cloexec};
 use rustix::path::DecInt;
 
 use super::caller::{Caller, with_caller_access};
+use super::nesting::Nesting;
+use super::rooted_walk::{self, InProc};
 
 const MAX_DEPTH: usize = 10_000;
-const SCOPED: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::IN_ROOT);
-const O_PATH: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+pub const SCOPED: ResolveFlags = ResolveFlags::BENEATH.union(ResolveFlags::IN_ROOT);
+pub const O_PATH: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 
 /// The `/proc` files of init that a command may read. The broker is part of init, so the kernel
 /// would let it open all of them.
@@ -39,6 +42,8 @@ pub struct Resolved {
     pub links: Vec<PathBuf>,
     /// Whether `file` is not only located, but open for reading, without blocking.
     pub is_open: bool,
+    /// Set only by `rooted_walk.rs`, where the path does not tell.
+    pub in_proc: Option<InProc>,
 }
 
 impl Resolved {
@@ -69,11 +74,28 @@ impl Resolved {
 pub struct Resolver {
     /// `/proc/self/fd`.
     descriptors: OwnedFd,
+    /// That of the sandbox's own `/proc`.
+    pub proc_device: u64,
+    pub nesting: Option<Nesting>,
+    /// Whether any command has called `chroot`.
+    pub has_chroots: AtomicBool,
 }
 
 impl Resolver {
-    pub fn new() -> io::Result<Self> {
-        open("/proc/self/fd", O_PATH, Mode::empty()).map(|descriptors| Self { descriptors })
+    pub fn new(nesting: Option<Nesting>) -> io::Result<Self> {
+        let descriptors = open("/proc/self/fd", O_PATH, Mode::empty())?;
+        let proc_device = fstat(&descriptors)?.st_dev;
+        Ok(Self { descriptors, proc_device, nesting, has_chroots: AtomicBool::new(false) })
+    }
+
+    /// The caller's root, unless its paths are sure to mean what they mean to the broker.
+    fn own_root(&self, caller: &Caller) -> io::Result<Option<OwnedFd>> {
+        if self.nesting.is_none() && !self.has_chroots.load(SeqCst) {
+            return Ok(None);
+        }
+        let root = caller.follow("root", OFlags::PATH)?;
+        let is_own = self.nesting.is_some() || self.path_of(root.as_fd())? != Path::new("/");
+        Ok(is_own.then_some(root))
     }
 
     /// A folder and a name that lead to what `file` stands for, whatever has happened to its path.
@@ -85,6 +107,9 @@ impl Resolver {
     pub fn reopen(&self, caller: &Caller, found: &Resolved, flags: OFlags) -> io::Result<OwnedFd> {
         let (file, stat) = found.existing()?;
         let flags = (flags | OFlags::CLOEXEC | OFlags::NOCTTY) - OFlags::NOFOLLOW - OFlags::CREATE;
+        if found.in_proc.is_some() {
+            return rooted_walk::open_in_proc(self, caller, found, flags);
+        }
         let (folder, name) = self.link(file);
         let open = || openat(folder, name.as_c_str(), flags, Mode::empty());
         let is_proc = || fstatfs(file).is_ok_and(|it| it.f_type == PROC_SUPER_MAGIC);
@@ -115,6 +140,7 @@ impl Resolver {
         flags: OFlags,
     ) -> Option<Resolved> {
         caller.resolve.is_none_or(|it| it.is_empty()).then_some(())?;
+        self.own_root(caller).is_ok_and(|it| it.is_none()).then_some(())?;
         (!name.is_empty() && memchr::memmem::find(name, b"..").is_none()).then_some(())?;
         let start = (!name.starts_with(b"/")).then(|| caller.descriptor(from)).transpose().ok()?;
         let base = start.as_ref().map_or(Ok(PathBuf::new()), |start| self.path_of(start.as_fd()));
@@ -129,11 +155,25 @@ impl Resolver {
                     opened.and_then(|file| fstat(&file).map(|stat| (file, stat))).ok().map(Ok)?
                 }
             };
-        Some(Resolved { path, file, place: None, links: Vec::new(), is_open: true })
+        Some(Resolved { path, file, place: None, links: Vec::new(), is_open: true, in_proc: None })
     }
 
     /// An empty `name` stands for the descriptor `from` itself.
     pub fn find(
+        &self,
+        caller: &Caller,
+        from: i32,
+        name: &[u8],
+        follow: bool,
+    ) -> io::Result<Resolved> {
+        match self.own_root(caller)? {
+            Some(root) => rooted_walk::find(self, caller, root, (from, name, follow)),
+            None => self.find_in_sandbox(caller, from, name, follow),
+        }
+    }
+
+    /// For a caller that has the sandbox's root and mounts.
+    pub fn find_in_sandbox(
         &self,
         caller: &Caller,
         from: i32,
@@ -165,10 +205,17 @@ impl Resolver {
             }
         };
         let path = normalize(&walk.path.join(as_path(&walk.rest)));
-        Ok(Resolved { path, file: Err(errno), place: None, links: walk.links, is_open: false })
+        Ok(Resolved {
+            path,
+            file: Err(errno),
+            place: None,
+            links: walk.links,
+            is_open: false,
+            in_proc: None,
+        })
     }
 
-    fn path_of(&self, file: BorrowedFd) -> io::Result<PathBuf> {
+    pub fn path_of(&self, file: BorrowedFd) -> io::Result<PathBuf> {
         let (folder, name) = self.link(file);
         let mut path = match readlinkat(folder, name.as_c_str(), Vec::new()) {
             Err(Errno::NAMETOOLONG) => return self.long_path_of(file),
@@ -275,7 +322,7 @@ impl Walk<'_> {
             None => (here.and_then(|here| fstat(&here).map(|stat| (here, stat))), None),
         };
         let (path, links) = (std::mem::take(&mut self.path), std::mem::take(&mut self.links));
-        Resolved { path, file, place, links, is_open: false }
+        Resolved { path, file, place, links, is_open: false, in_proc: None }
     }
 
     /// Enters the folders that the next `length` bytes name. A symlink among them gives `ELOOP`.
@@ -387,6 +434,10 @@ impl Walk<'_> {
         let start: &[u8] = if self.here.is_none() { b"/" } else { b"" };
         OsStr::from_bytes(&[start, trim(&self.rest[..length])].concat()).into()
     }
+}
+
+pub fn mount_of(file: BorrowedFd) -> io::Result<u64> {
+    Ok(statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::MNT_ID)?.stx_mnt_id)
 }
 
 fn trim(names: &[u8]) -> &[u8] {

@@ -6,13 +6,14 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 
 use fumehood_guard::Lock;
 use fumehood_guard::files::privileged;
 use fumehood_protocol::seccomp::{
     self, COPY_DESCRIPTORS, IS_COPY, Intent, Level, NATIVE_ARCH, SET_ID_RULE, SOCKET_CALLS, SYNCS,
-    Watch,
+    Watch, WhenNested,
 };
 use fumehood_protocol::{Channel, Subject};
 use fumehood_sys::seccomp::{Listener, Notification};
@@ -24,10 +25,11 @@ use serde::{Deserialize, Serialize};
 use super::call::{Call, first_after, is_change, operands};
 use super::caller::{Caller, Callers, Status};
 use super::credentials::Credentials;
+use super::delegate::nested_namespace;
 use super::recorder::Recorder;
 use super::sockets::SocketCall;
 use super::waiter::Waiter;
-use super::{Answer, CallError, GuardState, Shared, copies, fifo, openat2, ports};
+use super::{Answer, CallError, GuardState, Shared, copies, fifo, nesting, openat2, ports};
 
 /// Whether a receive returns when the last process has gone. Before Linux 6.11 it waits for ever,
 /// so there each one needs a poll first.
@@ -117,6 +119,10 @@ impl Session<'_> {
             }
             call = lookup(libc::SYS_openat as u32);
         }
+        if let Err(errno) = self.enter_nested(call, &mut caller) {
+            let _ = self.listener.answer(id, Some(Err(errno)));
+            return;
+        }
         let flags = match call.and_then(|call| call.watch.as_ref()) {
             Some(Watch::Open(_, index)) => OFlags::from_bits_retain(caller.args[*index] as u32),
             _ => OFlags::WRONLY,
@@ -183,6 +189,22 @@ impl Session<'_> {
         };
     }
 
+    /// Notes whether the caller has a user namespace of its own, whose ids are not the sandbox's.
+    fn enter_nested(
+        &mut self,
+        call: Option<&seccomp::Syscall>,
+        caller: &mut Caller,
+    ) -> io::Result<()> {
+        let Some(call) = call.filter(|_| self.shared.is_nesting()) else { return Ok(()) };
+        // Nothing can be read of a process that is still init's copy.
+        caller.is_nested =
+            !self.is_starting(call.name, caller) && nested_namespace(caller, "user")?.is_some();
+        match call.watch.as_ref().filter(|_| caller.is_nested && call.name.contains("chown")) {
+            Some(watch) => nesting::translate_owner(caller, first_after(watch)),
+            None => Ok(()),
+        }
+    }
+
     /// For a call that blocks, so that the command's other calls go on.
     fn in_thread(
         &self,
@@ -214,13 +236,26 @@ impl Session<'_> {
         // Under the guard, `check_set_id` decides by where the file is.
         let is_final = |rule| !self.shared.filter.is_guarded || rule != Some(SET_ID_RULE);
         if let Some(refusal) = call.refusal(&caller.args).filter(|it| is_final(it.rule)) {
+            if call.name == "chroot" && self.shared.has_users {
+                self.shared.resolver.has_chroots.store(true, SeqCst);
+                return Ok(Answer::Continue);
+            }
+            let when = refusal.when_nested;
+            if let Some(answer) = nesting::lift_refusal(self.shared, call.name, when, caller) {
+                return answer;
+            }
             let path = program(caller, |it| std::fs::read_link(it));
             if caller.resolve.is_some() {
                 // The audit looks the rule up by the number.
                 self.recorder.syscall = libc::SYS_openat as u32;
             }
             self.record(Subject::Refused(caller.args, path.is_some_and(|it| it.ends_with("node"))));
-            return Err(Errno::from_raw_os_error(refusal.errno));
+            let is_missing = when == WhenNested::Missing && self.shared.is_nesting();
+            return Err(if is_missing {
+                Errno::NOSYS
+            } else {
+                Errno::from_raw_os_error(refusal.errno)
+            });
         }
         if ["rt_sigaction", "ptrace"].contains(&call.name) {
             let task = self.shared.tracer.task_for(call.name, caller);
@@ -350,7 +385,12 @@ impl Session<'_> {
         if program.is_empty() || self.recorder.is_file_op {
             return Ok(Answer::Continue);
         }
-        let found = self.shared.resolver.find(caller, libc::AT_FDCWD, program.as_bytes(), true)?;
+        let found = self.shared.resolver.find_in_sandbox(
+            caller,
+            libc::AT_FDCWD,
+            program.as_bytes(),
+            true,
+        )?;
         if let Some(denial) = self.shared.exec_denial(&found.path) {
             self.recorder.denial(Intent::Exec, found.path.into(), denial);
             return Err(Errno::ACCESS);

@@ -54,7 +54,15 @@ impl Call<'_> {
             return Ok(());
         }
         let file = found.existing().map(|(file, _)| file);
-        if own_mounts::contain(file.or_else(|_| found.place().map(|(folder, _)| folder))?) {
+        let is_nested = self
+            .shared
+            .resolver
+            .nesting
+            .as_ref()
+            .is_some_and(|it| it.locator.is_nested(&found.path));
+        if is_nested
+            || own_mounts::contain(file.or_else(|_| found.place().map(|(folder, _)| folder))?)
+        {
             return Ok(());
         }
         self.record_refusal(Subject::SetId);

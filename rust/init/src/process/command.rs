@@ -51,8 +51,8 @@ impl RunningCommand {
         self.signal(libc::SIGKILL);
         if self.last {
             procfs::kill_all();
-        } else if let Ok(uts) = self.process.uts.metadata() {
-            procfs::kill_in_uts_namespace(uts.ino(), |pid| tracer.is_job_stopped(pid));
+        } else if let Ok(tag) = self.process.tag.metadata() {
+            procfs::kill_tagged(tag.ino(), |pid| tracer.is_job_stopped(pid));
         }
     }
 }

@@ -32,12 +32,15 @@ fn while_stopped<T>(is_job_stopped: impl Fn(u32) -> bool, work: impl FnOnce() ->
     result
 }
 
-/// Kills every process in the UTS namespace with this inode. A command gets a namespace of its
-/// own, and no `setsid` or double fork leaves it. `is_job_stopped` is the tracer's.
-pub fn kill_in_uts_namespace(uts: u64, is_job_stopped: impl Fn(u32) -> bool) {
+/// Kills every process in the UTS or time namespace with this inode. A command gets a namespace of
+/// its own, and no `setsid` or double fork leaves it. `is_job_stopped` is the tracer's.
+pub fn kill_tagged(tag: u64, is_job_stopped: impl Fn(u32) -> bool) {
     let sweep = || {
-        let is_inside =
-            |thread: PathBuf| fs::metadata(thread.join("ns/uts")).is_ok_and(|ns| ns.ino() == uts);
+        let is_inside = |thread: PathBuf| {
+            ["ns/uts", "ns/time"]
+                .iter()
+                .any(|it| fs::metadata(thread.join(it)).is_ok_and(|ns| ns.ino() == tag))
+        };
         let mut found = false;
         for pid in all().filter(|pid| threads(*pid).any(is_inside)) {
             found |= kill(pid, SIGKILL).is_ok();

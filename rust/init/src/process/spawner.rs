@@ -16,7 +16,7 @@ use std::time::{Duration, Instant};
 use fumehood_protocol::seccomp::Level;
 use fumehood_protocol::{Channel, Program};
 use fumehood_sys::landlock::enforce;
-use fumehood_sys::process::{fork, unshare_uts};
+use fumehood_sys::process::{fork, unshare_time, unshare_uts};
 use rustix::io::Errno;
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{
@@ -34,8 +34,9 @@ const STANDBY_TIME: Duration = Duration::from_secs(2);
 
 pub struct Spawned {
     pub pid: Pid,
-    /// The command's UTS namespace. While it is open, no other gets its inode number.
-    pub uts: File,
+    /// A namespace that the command's processes cannot leave: a UTS namespace, or with nesting a
+    /// time namespace. While it is open, no other gets its inode number.
+    pub tag: File,
 }
 
 struct Standby {
@@ -44,7 +45,7 @@ struct Standby {
 }
 
 enum SpawnerRequest {
-    Confine(Rulesets, Dispatcher, Confinement),
+    Confine(Option<Rulesets>, Dispatcher, Confinement),
     Fork(ChildTask),
 }
 
@@ -66,9 +67,11 @@ impl Spawner {
             else {
                 return;
             };
+            let is_nesting = rulesets.is_none();
             let confined = dropped.and_then(|()| confine(rulesets, dispatcher));
             while let Ok(SpawnerRequest::Fork(task)) = next_request.recv() {
-                let _ = answer.send(confined.clone().and_then(|()| start(task, &confinement)));
+                let _ = answer
+                    .send(confined.clone().and_then(|()| start(task, &confinement, is_nesting)));
             }
         };
         std::thread::Builder::new().spawn(serve).step("start a thread")?;
@@ -77,7 +80,7 @@ impl Spawner {
 
     pub fn confine(
         &mut self,
-        rulesets: Rulesets,
+        rulesets: Option<Rulesets>,
         dispatcher: Dispatcher,
         confinement: Confinement,
     ) {
@@ -143,15 +146,21 @@ fn drop_privileges(kept: CapabilitySet) -> Result<()> {
     set_no_new_privs(true).step("set no_new_privs")
 }
 
-fn confine(rulesets: Rulesets, dispatcher: Dispatcher) -> Result<()> {
+/// A sandbox with nesting has no rulesets.
+fn confine(rulesets: Option<Rulesets>, dispatcher: Dispatcher) -> Result<()> {
+    let Some(rulesets) = rulesets else { return dispatcher.spawn() };
     enforce(rulesets.common).step("enforce Landlock")?;
     dispatcher.spawn()?;
     rulesets.commands.map_or(Ok(()), enforce).step("enforce Landlock")
 }
 
-fn start(task: ChildTask, confinement: &Confinement) -> Result<Spawned> {
-    unshare_uts().step("tag a process")?;
-    let uts = File::open("/proc/thread-self/ns/uts").step("tag a process")?;
+fn start(task: ChildTask, confinement: &Confinement, is_nesting: bool) -> Result<Spawned> {
+    let (made, kind) = match is_nesting {
+        true => (unshare_time(), "time_for_children"),
+        false => (unshare_uts(), "uts"),
+    };
+    made.step("tag a process")?;
+    let tag = File::open(format!("/proc/thread-self/ns/{kind}")).step("tag a process")?;
     let pid = fork(|token| child::run(token, &task, confinement)).step("start a process")?;
-    Ok(Spawned { pid, uts })
+    Ok(Spawned { pid, tag })
 }

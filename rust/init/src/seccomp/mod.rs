@@ -5,7 +5,7 @@
 //! that would hand the right to any local user.
 
 use fumehood_protocol::seccomp::{
-    Filter, HANDOVER_FLAGS, Level, NATIVE_ARCH, SetId, Syscall, Test, X32_BIT,
+    Filter, HANDOVER_FLAGS, Level, NATIVE_ARCH, SetId, Syscall, Test, WhenNested, X32_BIT,
 };
 use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_JSET, BPF_LD, BPF_RET, BPF_W,
@@ -84,6 +84,9 @@ fn clauses(call: &Syscall, filter: Filter) -> Clauses {
         return vec![(vec![], refuse(ENOSYS, filter.level))];
     }
     let refusals = call.refusals.iter().map(|refusal| match refusal.rule {
+        _ if refusal.when_nested != WhenNested::Refused => {
+            (refusal.when.clone(), SECCOMP_RET_USER_NOTIF)
+        }
         Some(_) => (refusal.when.clone(), refuse(refusal.errno, filter.level)),
         None => (refusal.when.clone(), fail(refusal.errno)),
     });

@@ -142,6 +142,19 @@ pub struct Refusal {
     pub errno: i32,
     /// The rule to report. Without one the filter answers alone, and nothing is recorded.
     pub rule: Option<&'static str>,
+    pub when_nested: WhenNested,
+}
+
+/// What becomes of a refusal in a sandbox whose policy has `nesting`. The filter is the same there,
+/// so any but the first is for the broker to decide, at every audit level.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum WhenNested {
+    Refused,
+    Allowed,
+    /// Allowed for a caller in a PID namespace of its own, where the id is not init's.
+    InPidNamespace,
+    /// Fails with `ENOSYS`, which container runtimes take as the sign to do without.
+    Missing,
 }
 
 /// A syscall that Fumehood knows. Any other fails with `ENOSYS`.

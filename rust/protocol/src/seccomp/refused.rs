@@ -5,6 +5,7 @@
 use libc::{EAFNOSUPPORT, EBUSY, EPERM, EPROTONOSUPPORT};
 
 use super::Test::{self, AnyBit, Is, IsNot};
+use super::WhenNested::{Allowed, InPidNamespace, Missing, Refused};
 use super::{Filter, Refusal, SET_ID_RULE, SetId, Syscall};
 
 const NAMESPACES: i32 = libc::CLONE_NEWUSER
@@ -33,39 +34,25 @@ impl Syscall {
 pub fn all(set_id: SetId) -> Vec<(&'static str, Refusal)> {
     let mut list = Vec::new();
     let mut refuse = |names: &'static str, when: &[Test], errno, rule| {
-        let refusal = Refusal { when: when.to_vec(), errno, rule };
+        let refusal = Refusal { when: when.to_vec(), errno, rule, when_nested: Refused };
         list.extend(names.split_whitespace().map(|name| (name, refusal.clone())));
     };
 
-    // Mounts and namespaces would let a command change what it can see.
-    let mounts = "mount umount2 pivot_root chroot open_tree open_tree_attr move_mount fsopen
-                  fsconfig fsmount fspick mount_setattr open_by_handle_at";
-    refuse(mounts, &[], EPERM, Some("seccomp: mounts"));
-    let rule = Some("seccomp: namespaces");
-    refuse("setns", &[], EPERM, rule);
-    refuse("clone", &[AnyBit(0, NAMESPACES as u32)], EPERM, rule);
-    refuse("unshare", &[AnyBit(0, (NAMESPACES | libc::CLONE_NEWTIME) as u32)], EPERM, rule);
+    // A handle opens a file whatever is mounted. With nesting, a time namespace tags a command.
+    refuse("open_by_handle_at", &[], EPERM, Some("seccomp: mounts"));
+    refuse("unshare", &[AnyBit(0, libc::CLONE_NEWTIME as u32)], EPERM, Some("seccomp: namespaces"));
 
     // Operations on a ring pass through no filter, and so through no audit.
     let io_uring = "io_uring_setup io_uring_enter io_uring_register";
     refuse(io_uring, &[], EPERM, Some("seccomp: io_uring"));
-    // Keyrings have no namespace: the user's own would be in reach.
-    refuse("keyctl add_key request_key", &[], EPERM, Some("seccomp: keyrings"));
     // Little ordinary use, and a long record of kernel bugs.
     let internals = "bpf perf_event_open userfaultfd fanotify_init fanotify_mark modify_ldt kcmp
                      pidfd_getfd move_pages migrate_pages process_madvise";
     refuse(internals, &[], EPERM, Some("seccomp: kernel internals"));
     let machine = "reboot kexec_load kexec_file_load init_module finit_module delete_module swapon
-                   swapoff acct syslog quotactl quotactl_fd settimeofday clock_settime sethostname
-                   setdomainname iopl ioperm vhangup";
+                   swapoff acct syslog quotactl quotactl_fd settimeofday clock_settime iopl
+                   ioperm vhangup";
     refuse(machine, &[], EPERM, Some("seccomp: administration"));
-
-    // Debuggers work inside, but not on init. A lowered limit would keep it from its work.
-    for thread in INIT {
-        let rule = Some("seccomp: the sandbox's init");
-        refuse("ptrace", &[IsNot(0, libc::PTRACE_TRACEME), Is(1, thread)], EPERM, rule);
-        refuse("process_vm_readv process_vm_writev prlimit64", &[Is(0, thread)], EPERM, rule);
-    }
 
     // The newest listener would be asked first, and could let a refused syscall through.
     let listens = AnyBit(1, libc::SECCOMP_FILTER_FLAG_NEW_LISTENER as u32);
@@ -108,7 +95,7 @@ pub fn all(set_id: SetId) -> Vec<(&'static str, Refusal)> {
     let bits = match set_id {
         SetId::Neither => libc::S_ISUID | libc::S_ISGID,
         SetId::Group => libc::S_ISUID,
-        SetId::Both => return list,
+        SetId::Both => return [list, unless_nested()].concat(),
     };
     let creates = (libc::O_CREAT | (libc::O_TMPFILE & !libc::O_DIRECTORY)) as u32;
     let rule = Some(SET_ID_RULE);
@@ -117,5 +104,34 @@ pub fn all(set_id: SetId) -> Vec<(&'static str, Refusal)> {
     refuse("open", &[AnyBit(1, creates), AnyBit(2, bits)], EPERM, rule);
     refuse("openat", &[AnyBit(2, creates), AnyBit(3, bits)], EPERM, rule);
 
+    [list, unless_nested()].concat()
+}
+
+/// The refusals that `nesting` changes.
+fn unless_nested() -> Vec<(&'static str, Refusal)> {
+    let mut list = Vec::new();
+    let mut refuse = |names: &'static str, when: &[Test], rule, when_nested| {
+        let refusal = Refusal { when: when.to_vec(), errno: EPERM, rule: Some(rule), when_nested };
+        list.extend(names.split_whitespace().map(|name| (name, refusal.clone())));
+    };
+
+    // Mounts and namespaces would let a command change what it can see.
+    refuse("mount umount2 pivot_root chroot", &[], "seccomp: mounts", Allowed);
+    let newer = "open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick mount_setattr";
+    refuse(newer, &[], "seccomp: mounts", Missing);
+    refuse("setns", &[], "seccomp: namespaces", Allowed);
+    refuse("clone unshare", &[AnyBit(0, NAMESPACES as u32)], "seccomp: namespaces", Allowed);
+    refuse("sethostname setdomainname", &[], "seccomp: administration", Allowed);
+
+    // Keyrings have no namespace: the user's own would be in reach.
+    refuse("keyctl add_key request_key", &[], "seccomp: keyrings", Missing);
+
+    // Debuggers work inside, but not on init. A lowered limit would keep it from its work.
+    for thread in INIT {
+        let rule = "seccomp: the sandbox's init";
+        refuse("ptrace", &[IsNot(0, libc::PTRACE_TRACEME), Is(1, thread)], rule, InPidNamespace);
+        let others = "process_vm_readv process_vm_writev prlimit64";
+        refuse(others, &[Is(0, thread)], rule, InPidNamespace);
+    }
     list
 }

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use fumehood_guard::walk::{Walked, walk};
-use fumehood_protocol::seccomp::{Intent, SET_ID_RULE, Syscall, X32_BIT};
+use fumehood_protocol::seccomp::{Intent, SET_ID_RULE, Syscall, WhenNested, X32_BIT};
 use fumehood_protocol::{Denial, RESOLVER, Subject};
 
 use super::{Action, Audit, Basis, Event, MAX_REMEMBERED};
@@ -51,8 +51,21 @@ impl Audit {
                 refused(call?.name, Reason::SeccompProbe, rule)
             }
             Subject::Refused(args, _) => {
-                let rule = call?.refusal(&args)?.rule.unwrap_or("seccomp");
-                refused(call?.name, Reason::Seccomp, rule)
+                let (name, refusal) = (call?.name, call?.refusal(&args)?);
+                let rule = refusal.rule.unwrap_or("seccomp");
+                match (refusal.when_nested, self.plan.nesting) {
+                    (WhenNested::Missing, true) => refused(name, Reason::SeccompProbe, rule),
+                    (WhenNested::Allowed, true) => {
+                        let rule = "seccomp: a filesystem other than tmpfs, proc, devpts or mqueue";
+                        refused(name, Reason::Seccomp, rule)
+                    }
+                    (WhenNested::Allowed, false) => {
+                        let mut event = refused(name, Reason::Seccomp, rule);
+                        event.verdict.advice = "allow it with --nesting".into();
+                        event
+                    }
+                    _ => refused(name, Reason::Seccomp, rule),
+                }
             }
             Subject::SetId => refused(call?.name, Reason::Seccomp, SET_ID_RULE),
             Subject::UnmappedId(id) => {

@@ -13,6 +13,7 @@ mod grants;
 mod guards;
 mod layout;
 mod mounts;
+mod nesting;
 mod overlays;
 mod patterns;
 mod verdict;
@@ -31,6 +32,7 @@ use guards::Guards;
 use layout::{Layout, Origin};
 pub use verdict::Verdict;
 
+use crate::error::refuse;
 use crate::{Level, Limits, Provided, Purpose, Result, Spec};
 
 /// What a confined job needs in order to ask the guard about a commit.
@@ -52,6 +54,7 @@ pub struct Plan {
     /// Whether something that a command writes goes straight to the host.
     pub writes_through: bool,
     pub has_overlay: bool,
+    pub nesting: bool,
     pub provided: Vec<Provided>,
     /// How long it took to make.
     pub took: Duration,
@@ -78,7 +81,7 @@ impl Plan {
                 level: spec.level,
                 is_guarded: false,
                 intercepts_syncs: spec.overlay.is_some() && spec.empty_base.is_none(),
-                intercepts_sockets: landlock_abi < ABI_WITH_SOCKETS,
+                intercepts_sockets: landlock_abi < ABI_WITH_SOCKETS || spec.nesting,
                 exec_allowlist: false,
                 set_id,
             },
@@ -89,6 +92,7 @@ impl Plan {
             has_overlay: spec.overlay.is_some()
                 || spec.image.is_some()
                 || !spec.discarded.is_empty(),
+            nesting: spec.nesting,
             provided: spec.provided.clone(),
             hostname: spec.hostname.clone(),
             layout: if spec.image.is_some() { &base.for_image } else { &base.layout }.clone(),
@@ -136,6 +140,11 @@ impl Plan {
             guards.relocate(layout);
         }
         if let Some(allowed) = &spec.exec_allow {
+            if spec.nesting {
+                refuse!(
+                    "exec.allow cannot hold with nesting, where a command can mount programs of its own; remove one of them"
+                );
+            }
             exec::restrict(allowed, spec, &self.workspace, layout)?;
             self.filter.exec_allowlist = true;
         }
@@ -163,8 +172,10 @@ impl Plan {
             records: spec.records.clone().into(),
             ..GuardRules::default()
         });
-        self.filter.is_guarded =
-            workspace.is_some() || !rules.writable.is_empty() || !guards.needs_no_broker();
+        self.filter.is_guarded = workspace.is_some()
+            || !rules.writable.is_empty()
+            || !guards.needs_no_broker()
+            || spec.nesting;
         self.rules = self.filter.is_guarded.then_some(rules);
         self.guards = guards;
 
@@ -192,8 +203,11 @@ impl Plan {
         let (brokered, direct) = writable.map(OsString::from).partition(holds_guarded);
         let image_rule = self.image.as_ref().map(|_| ("/".into(), Access::WRITE_EXEC));
         let enforcement = self.limits.enforcement(self.image.is_some());
+        let mut steps =
+            self.layout.steps_after(prepared.map_or(&Layout::default(), |it| &it.layout));
         BuildConfig {
-            steps: self.layout.steps_after(prepared.map_or(&Layout::default(), |it| &it.layout)),
+            nesting: self.nesting.then(|| nesting::open_proc(&mut steps)),
+            steps,
             masks: self.guards.masks().map(|(path, _)| path).collect(),
             guard: self.rules.clone(),
             brokered,

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use fumehood_guard::walk::{Walked, walk};
 use fumehood_protocol::seccomp::Intent::{self, *};
-use fumehood_protocol::{Denial, Effect, GuardReason, Source};
+use fumehood_protocol::{Denial, Effect, GuardReason, NESTED_FILES, Source, WRITABLE_IN_PROC};
 use rustix::fs::FileType;
 
 use super::Plan;
@@ -137,6 +137,11 @@ impl Plan {
             return None;
         }
 
+        let is_writable_in_proc =
+            path.starts_with("/proc") && WRITABLE_IN_PROC.iter().any(|it| path.ends_with(it));
+        if self.nesting && (path.starts_with(NESTED_FILES) || is_writable_in_proc) {
+            return possible(inside).then(|| granted(Origin::Private));
+        }
         if let Some(denial) = self.guards.masking(path).filter(|_| !(intent == Inspect && exists)) {
             return on_host().map(|_| self.verdict_of(&denial, intent));
         }

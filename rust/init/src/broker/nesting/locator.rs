@@ -1,0 +1,134 @@
+//! Finds the path that a file has in the sandbox, though a command has mounted it somewhere else.
+//!
+//! A command chooses where its mounts lie, so the path that it sees is only a hint. A path counts
+//! once it has been opened in the sandbox's own mount namespace and has led to the same inode.
+
+use std::collections::{HashSet, VecDeque};
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, RwLock};
+
+use fumehood_guard::files::privileged;
+use fumehood_protocol::NESTED_FILES;
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat, fstat, fstatfs, makedev, openat2};
+use rustix::io::{self, Errno};
+
+use crate::broker::resolver::mount_of;
+
+/// The filesystems that keep their files in memory: tmpfs, ramfs, proc, devpts and mqueue, and the
+/// kernel's own for pipes, sockets, namespaces, processes and other nameless files.
+const IN_MEMORY: [u32; 10] = [
+    0x0102_1994,
+    0x8584_58f6,
+    0x9fa0,
+    0x1cd1,
+    0x1980_0202,
+    0x5049_5045,
+    0x534f_434b,
+    0x6e73_6673,
+    0x5049_4446,
+    0x0904_1934,
+];
+const MAX_SOURCES: usize = 256;
+
+pub struct Locator {
+    own: RwLock<OwnMounts>,
+    /// That of the private folders.
+    private_device: u64,
+    /// What commands have bind-mounted, the most recently useful first.
+    sources: Mutex<VecDeque<PathBuf>>,
+}
+
+/// The mounts of the sandbox's own namespace, which no command can change.
+#[derive(Default)]
+struct OwnMounts {
+    ids: HashSet<u64>,
+    devices: HashSet<u64>,
+}
+
+impl Locator {
+    pub fn new(private_device: u64) -> io::Result<Self> {
+        let locator = Self { own: RwLock::default(), private_device, sources: Mutex::default() };
+        locator.read_mounts().map(|()| locator)
+    }
+
+    pub fn read_mounts(&self) -> io::Result<()> {
+        let table = std::fs::read("/proc/self/mountinfo").map_err(|_| Errno::IO)?;
+        let mut own = OwnMounts::default();
+        for line in String::from_utf8_lossy(&table).lines() {
+            let numbers = line.split([' ', ':']).map_while(|it| it.parse::<u32>().ok());
+            let [id, _, major, minor, ..] = Vec::from_iter(numbers)[..] else {
+                return Err(Errno::IO);
+            };
+            own.ids.insert(id.into());
+            own.devices.insert(makedev(major, minor));
+        }
+        *self.own.write().unwrap() = own;
+        Ok(())
+    }
+
+    /// To be called with the path in the sandbox of what is about to be bind-mounted.
+    pub fn add_source(&self, path: &Path) {
+        if !self.is_nested(path) {
+            let mut sources = self.sources.lock().unwrap();
+            sources.retain(|it| it != path);
+            sources.push_front(path.into());
+            sources.truncate(MAX_SOURCES);
+        }
+    }
+
+    /// Whether `locate` gave this path to a file that has none in the sandbox.
+    pub fn is_nested(&self, path: &Path) -> bool {
+        path.starts_with(NESTED_FILES) || !path.is_absolute()
+    }
+
+    /// `seen` is the path that `/proc` shows for `file`. Fails for a file that may be the host's,
+    /// and cannot be found.
+    pub fn locate(&self, file: BorrowedFd, seen: PathBuf) -> io::Result<PathBuf> {
+        let (own, stat) = (self.own.read().unwrap(), fstat(file)?);
+        if own.ids.contains(&mount_of(file)?) {
+            return Ok(seen);
+        }
+        let is_in_memory = IN_MEMORY.contains(&(fstatfs(file)?.f_type as u32));
+        let nested = || match seen.strip_prefix("/") {
+            Ok(rest) if !rest.as_os_str().as_encoded_bytes().starts_with(b"memfd:") => {
+                Path::new(NESTED_FILES).join(rest)
+            }
+            _ => seen.clone(),
+        };
+        if is_in_memory && !own.devices.contains(&stat.st_dev) {
+            return Ok(nested());
+        }
+        match privileged(|| self.search(&seen, &stat)) {
+            // Programs reopen the temporary files that they have deleted.
+            None if stat.st_nlink == 0 && stat.st_dev == self.private_device => Ok(nested()),
+            found => found.ok_or(Errno::ACCESS),
+        }
+    }
+
+    /// Tries each end of `seen` below the root, and then below each source.
+    fn search(&self, seen: &Path, stat: &Stat) -> Option<PathBuf> {
+        let names = Vec::from_iter(seen.iter().skip(1));
+        let below = |source: &Path| {
+            let ends = (0..=names.len()).map(|skipped| &names[skipped..]);
+            let mut paths = ends.map(|end| end.iter().fold(source.into(), join));
+            paths.find(|path| leads_to(path, stat))
+        };
+        below(Path::new("/")).or_else(|| {
+            let sources = self.sources.lock().unwrap().clone();
+            let (source, path) = sources.iter().find_map(|it| Some((it, below(it)?)))?;
+            self.add_source(source);
+            Some(path)
+        })
+    }
+}
+
+fn join(path: PathBuf, name: &&std::ffi::OsStr) -> PathBuf {
+    path.join(name)
+}
+
+fn leads_to(path: &Path, stat: &Stat) -> bool {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let found = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).and_then(fstat);
+    found.is_ok_and(|it| (it.st_dev, it.st_ino) == (stat.st_dev, stat.st_ino))
+}
