@@ -74,6 +74,11 @@ pub fn unshare_uts() -> Result<()> {
     unshare(UnshareFlags::NEWUTS)
 }
 
+/// Moves the calling thread into a mount namespace of its own.
+pub fn unshare_mounts() -> Result<()> {
+    unshare(UnshareFlags::NEWNS)
+}
+
 /// Makes a time namespace for the calling thread's later children.
 pub fn unshare_time() -> Result<()> {
     unshare(UnshareFlags::NEWTIME)

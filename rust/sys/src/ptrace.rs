@@ -22,8 +22,8 @@ pub enum Request {
     Listen,
     /// Resumes a stopped tracee with this signal, or with 0 for none.
     Continue(c_int),
-    /// Resumes it without a signal, until it next enters or leaves a syscall.
-    ToSyscall,
+    /// The same, until it next enters or leaves a syscall.
+    ToSyscall(c_int),
     Detach(c_int),
 }
 
@@ -33,7 +33,7 @@ pub fn request(thread: u32, request: Request) -> Result<()> {
         Request::Interrupt => (libc::PTRACE_INTERRUPT, 0),
         Request::Listen => (libc::PTRACE_LISTEN, 0),
         Request::Continue(signal) => (libc::PTRACE_CONT, signal),
-        Request::ToSyscall => (libc::PTRACE_SYSCALL, 0),
+        Request::ToSyscall(signal) => (libc::PTRACE_SYSCALL, signal),
         Request::Detach(signal) => (libc::PTRACE_DETACH, signal),
     };
     // SAFETY: for these requests, `data` is a value and not a pointer.
@@ -57,6 +57,42 @@ pub struct SyscallState {
     pub result: i64,
     /// All of them, as they were at that stop.
     pub registers: libc::user_regs_struct,
+}
+
+impl SyscallState {
+    /// The address of `size` bytes of the tracee's stack that it does not use.
+    pub fn below_stack(&self, size: usize) -> u64 {
+        const RED_ZONE: u64 = 128;
+        #[cfg(target_arch = "x86_64")]
+        let top = self.registers.rsp;
+        #[cfg(not(target_arch = "x86_64"))]
+        let top = self.registers.sp;
+        top.wrapping_sub(RED_ZONE + size as u64) & !7
+    }
+}
+
+/// Returns the set of signals that the tracee had blocked.
+pub fn replace_signal_mask(thread: u32, mask: u64) -> Result<u64> {
+    let (thread, size, mut old) = (c_long::from(thread), size_of::<u64>(), 0u64);
+    let [get, set] = [libc::PTRACE_GETSIGMASK, libc::PTRACE_SETSIGMASK].map(c_long::from);
+    // SAFETY: this request writes `size` bytes.
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, get, thread, size, &raw mut old) })?;
+    // SAFETY: this request reads `size` bytes.
+    checked(unsafe { libc::syscall(libc::SYS_ptrace, set, thread, size, &raw const mask) })?;
+    Ok(old)
+}
+
+/// Makes a tracee that has just left the syscall `after` go back and make another.
+#[cfg(target_arch = "x86_64")]
+pub fn inject(thread: u32, mut after: SyscallState, number: c_long, args: [u64; 6]) -> Result<()> {
+    const INSTRUCTION_LENGTH: u64 = 2;
+    after.registers.rip = after.registers.rip.wrapping_sub(INSTRUCTION_LENGTH);
+    set_syscall(thread, SyscallState { args, result: number, ..after })
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub fn inject(_thread: u32, _after: SyscallState, _number: c_long, _args: [u64; 6]) -> Result<()> {
+    Err(rustix::io::Errno::NOSYS)
 }
 
 /// `None` if the tracee was stopped outside a syscall.

@@ -66,10 +66,26 @@ impl Listener {
         number: Option<u32>,
         close_on_exec: bool,
     ) -> Result<()> {
+        self.add(id, file, number, close_on_exec, libc::SECCOMP_ADDFD_FLAG_SEND).map(drop)
+    }
+
+    /// The same, but the syscall goes on waiting. Returns the descriptor's number.
+    pub fn place(&self, id: u64, file: BorrowedFd, number: Option<u32>) -> Result<u32> {
+        self.add(id, file, number, true, 0)
+    }
+
+    fn add(
+        &self,
+        id: u64,
+        file: BorrowedFd,
+        number: Option<u32>,
+        close_on_exec: bool,
+        flags: libc::c_ulong,
+    ) -> Result<u32> {
         let placing = number.map_or(0, |_| libc::SECCOMP_ADDFD_FLAG_SETFD);
         let request = libc::seccomp_notif_addfd {
             id,
-            flags: (libc::SECCOMP_ADDFD_FLAG_SEND | placing) as u32,
+            flags: (flags | placing) as u32,
             srcfd: file.as_raw_fd() as u32,
             newfd: number.unwrap_or(0),
             newfd_flags: if close_on_exec { libc::O_CLOEXEC as u32 } else { 0 },
@@ -78,7 +94,7 @@ impl Listener {
         checked(unsafe {
             libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_ADDFD, &request)
         })
-        .map(drop)
+        .map(|number| number as u32)
     }
 
     /// Ends the syscall with a number or an error. Without a result, the kernel goes on with it.

@@ -49,7 +49,7 @@ def test_without_the_option_the_denial_names_it(repository):
 
 
 def test_bubblewrap_gives_what_it_gives_outside(nested):
-    script = """echo $$; id -u; hostname; ls / /dev; cat /proc/self/uid_map /proc/1/comm
+    script = """id -u; hostname; ls / /dev; cat /proc/self/uid_map /proc/1/comm
                 echo made >made; cat made; mkdir /tmp/a; mv /tmp/a /tmp/b; ls /tmp
                 echo piped | cat /dev/stdin; touch /usr/x || echo read-only
                 python3 -c 'import multiprocessing as m, os; os.openpty(); print(m.Manager().dict())'
@@ -77,10 +77,10 @@ def test_the_guard_holds_where_the_workspace_has_another_name(nested, way):
     put(HOOK), put("plain")
     script = WAYS_TO_WRITE[way].replace("../${PWD##*/}", "../elsewhere")
 
-    output(nested.run([*MOVED, *sh(script, "plain")]))
+    control = nested.run([*MOVED, *sh(f"{script}; cat plain", "plain")])
     nested.run([*MOVED, *sh(f"rm -f draft alias second; {script}", HOOK)])
 
-    assert PLANTED in text_of("plain") and text_of(HOOK) == "text\n"
+    assert PLANTED in output(control) and text_of(HOOK) == "text\n"
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,6 @@ def test_a_racing_path_or_mount_never_reaches_a_guarded_file(nested):
 #include <pthread.h>
 #include <string.h>
 #include <sys/mount.h>
-#include <sys/stat.h>
 #include <unistd.h>
 static char path[64] = "/tmp/pre-commit";
 static void *swap(void *unused) {
@@ -138,7 +137,7 @@ int main(void) {
     for (int round = 0; round < 3000; round++) {
         int file = open(path, O_WRONLY | O_CREAT, 0755);
         written += write(file, "planted", 7) == 7;
-        close(file), unlink(path), mkdir(path, 0755), rmdir(path);
+        close(file), unlink(path), symlink("x", path), unlink(path);
     }
     _exit(!written);
 }
@@ -154,14 +153,16 @@ def test_only_filesystems_that_show_nothing_of_the_host_can_be_mounted(nested):
     everything = [*UNSHARE, "--pid", "--fork", "--cgroup", "--ipc", "--net"]
 
     def mount(kind, options="rw"):
-        return nested.run([*everything, "mount", "-t", kind, "-o", options, kind, "/tmp"])
+        return nested.run(
+            [*everything, "mount", "--internal-only", "-t", kind, "-o", options, kind, "/tmp"]
+        )
 
     for kind in ("tmpfs", "proc", "devpts", "mqueue"):
         output(mount(kind))
     for arguments in (["overlay", "lowerdir=.:/usr/share"], ["cgroup2"], ["sysfs"], ["fuse"]):
         refused = mount(*arguments)
         assert refused.exit_code != 0
-        assert any("a filesystem other than" in it.rule for it in refused.denials)
+        assert any("a filesystem other than" in it.rule for it in refused.denials), refused
 
 
 def test_grants_keep_their_rights(hood, repository, canary):
@@ -217,10 +218,11 @@ def test_a_file_of_proc_gains_nothing_by_another_name(nested):
 
 def test_init_is_out_of_reach(nested):
     script = """mount --bind /proc/1 /tmp; mount --bind /proc/1 /proc/$$
-                for it in /proc/1 /tmp /proc/$$; do ls $it/fd/ $it/root/; head -c1 $it/auxv; done
-                read -r own </proc/self/auxv && echo read"""
+                for it in /proc/1 /tmp /proc/$$; do
+                    readlink $it/fd/*; ls $it/fd/*/ $it/root/; head -c1 $it/auxv
+                done"""
     assert nested.run([*UNSHARE, *sh(script)]).stdout == b""
-    assert output(nested.run([*UNSHARE, *sh("ls /proc/self/fd/; head -c1 /proc/self/auxv")]))
+    assert output(nested.run([*UNSHARE, *sh("ls /proc/self/root/; head -c1 /proc/self/auxv")]))
 
 
 def test_no_setuid_file_reaches_the_host(nested):
@@ -266,3 +268,14 @@ def test_the_sandbox_says_that_it_has_no_landlock(nested, box):
 
     assert has_landlock(box) and not has_landlock(nested)
     assert any("no Landlock" in gap for gap in nested.gaps)
+
+
+def test_chromium_keeps_its_own_sandbox(hood, workspace):
+    put("page.html", "<script>document.write(6 * 7)</script>")
+    # Chromium refuses to run as root.
+    browser = ["unshare", "--map-user=7", "--map-group=7"] * IS_ROOT
+    browser += [need("chromium"), "--headless", "--dump-dom", "page.html"]
+
+    assert "<body>42" in output(hood.run(browser, nesting(), timeout=120))
+    refused = hood.run(browser, timeout=120)
+    assert refused.exit_code != 0 and any("--nesting" in it.advice for it in refused.denials)

@@ -3,12 +3,13 @@
 import errno
 import json
 import os
+import signal
 import subprocess
 
 import pytest
 
 import fumehood
-from support.common import compile_c, denied, output, python
+from support.common import compile_c, denied, need, output, python
 
 OPENAT2 = """
 import ctypes, json, os, struct, sys
@@ -95,8 +96,10 @@ int main() {
 def attempt(box, name, flags, mode=0, resolve=0):
     """Prints the errno, or what can be read."""
     source = f"""
+def read(it):
+    return os.read(os.open(f"/proc/self/fd/{{it}}", 0) if {flags} & os.O_PATH else it, 100).decode()
 opened = openat2(-100, {name!r}, {flags}, {mode}, {resolve})
-print(-opened if opened < 0 else "" if {flags} & 1 else os.read(opened, 100).decode(), end="")
+print(-opened if opened < 0 else "" if {flags} & 1 else read(opened), end="")
 """
     return box.run(python(OPENAT2 + source))
 
@@ -138,14 +141,6 @@ def test_writes_are_guarded_and_audited(box, workspace, canary):
     assert os.listdir(workspace) == ["plain"] and canary.path.read_bytes() == canary.content
 
 
-def test_o_path_is_recorded_as_the_read_that_it_allows(box, workspace):
-    (workspace / "plain").write_text("text")
-
-    assert output(attempt(box, "plain", os.O_PATH)) == "text"
-    opened = [(it.action, it.target) for it in box.events() if it.syscall == "openat2"]
-    assert opened == [("read", f"{workspace}/plain")]
-
-
 def test_the_setuid_bit_is_refused(box, workspace):
     result = attempt(box, "program", os.O_CREAT | os.O_WRONLY, 0o4755)
 
@@ -153,11 +148,41 @@ def test_the_setuid_bit_is_refused(box, workspace):
     assert [it.reason for it in result.denials] == ["seccomp"]
 
 
-def test_o_path_on_what_cannot_be_read_is_refused_and_recorded(box, workspace):
+def test_o_path_gives_such_a_descriptor_for_any_file_and_under_signals(box, workspace):
     (workspace / "link").symlink_to("missing")
+    (workspace / "closed").touch(mode=0)
+    os.mkfifo(workspace / "pipe")
+    source = """
+import fcntl, signal
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
+signal.setitimer(signal.ITIMER_REAL, 0.001, 0.001)
+before = sorted(os.listdir("/proc/self/fd"))
+for turn in range(200):
+    name = ["link", "closed", "pipe", "/dev/tty"][turn % 4]
+    opened = openat2(-100, name, os.O_PATH | os.O_NOFOLLOW | os.O_CLOEXEC * (turn % 3 == 0))
+    assert opened == 3 and os.path.samestat(os.fstat(opened), os.lstat(name)), name
+    assert fcntl.fcntl(opened, fcntl.F_GETFL) & os.O_PATH
+    assert os.get_inheritable(opened) == (turn % 3 != 0)
+    os.close(opened)
+signal.setitimer(signal.ITIMER_REAL, 0)
+assert sorted(os.listdir("/proc/self/fd")) == before
+print(*signal.pthread_sigmask(signal.SIG_BLOCK, []))
+"""
+    assert output(box.run(python(OPENAT2 + source))) == f"{signal.SIGUSR1}\n"
 
-    result = attempt(box, "link", os.O_PATH | os.O_NOFOLLOW)
-    assert output(result) == str(errno.ENOSYS) and denied(result) == [("syscall", "openat2")]
+
+def test_o_path_under_a_debugger_is_a_read_or_is_refused_and_recorded(box, workspace):
+    (workspace / "plain").write_text("text")
+    (workspace / "link").symlink_to("missing")
+    source = """
+print(os.read(openat2(-100, "plain", os.O_PATH), 4), openat2(-100, "link", os.O_PATH | os.O_NOFOLLOW))
+"""
+    result = box.run([need("strace"), "-o", "/dev/null", *python(OPENAT2 + source)])
+
+    assert output(result) == f"b'text' {-errno.ENOSYS}\n"
+    assert denied(result) == [("syscall", "openat2")]
+    assert f"{workspace}/plain" in [it.target for it in box.events() if it.syscall == "openat2"]
 
 
 def test_changing_the_flags_during_the_call_reaches_no_secret(hood, workspace):

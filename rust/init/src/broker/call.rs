@@ -64,7 +64,7 @@ impl Call<'_> {
                     });
                     subjects.into_iter().zip(subject).for_each(|(all, it)| all.push(it));
                     if self.name == "bind" && self.shared.is_nesting() {
-                        return Ok(nesting::bind_without_path(self.caller)?);
+                        return Ok(nesting::bind::without_path(self.caller)?);
                     }
                     return Ok(Answer::Continue);
                 }
@@ -85,6 +85,9 @@ impl Call<'_> {
         }
         let is_open = matches!(watch, Watch::Open(..)) || self.name == "creat";
         let opens_to_read = is_open && intent == Intent::Read;
+        if is_guarded && intent == Intent::Inspect && self.caller.resolve.is_some() {
+            return Ok(Answer::Located(found?.swap_remove(0).file?.0));
+        }
         let mut found = match found {
             Err(errno) if is_guarded && (guarded.is_some() || opens_to_read) => {
                 return Err(errno.into());

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::{Arc, OnceLock};
 
 use fumehood_guard::files::privileged;
+use fumehood_protocol::seccomp::COPY_DESCRIPTORS;
 use fumehood_sys::process::read_memory;
 use rustix::buffer::spare_capacity;
 use rustix::fs::{AtFlags, Mode, OFlags, ResolveFlags, open, openat, statat};
@@ -140,6 +141,12 @@ impl Caller {
     pub fn follow(&self, link: &str, flags: OFlags) -> io::Result<OwnedFd> {
         let open = |own: &OwnedFd| openat(own, link, flags | OFlags::CLOEXEC, Mode::empty());
         with_caller_access(|| self.using(&self.files.own, "", OFlags::PATH | OFlags::CLOEXEC, open))
+    }
+
+    /// A number among `COPY_DESCRIPTORS` that the caller does not use.
+    pub fn free_high_descriptor(&self) -> io::Result<u32> {
+        let is_free = |number: &u32| self.descriptor(*number as i32).err() == Some(Errno::BADF);
+        COPY_DESCRIPTORS.into_iter().find(is_free).ok_or(Errno::MFILE)
     }
 
     /// Whether a descriptor was opened with `O_PATH`. The mode of its link shows how it was opened.

@@ -1,7 +1,9 @@
 //! The calls that make, remove or move a name.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::Write;
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -19,6 +21,7 @@ use rustix::process::{chdir, fchdir};
 use super::call::Call;
 use super::caller::Address;
 use super::copy_up::copy_up;
+use super::nesting;
 use super::resolver::{Resolved, mount_of};
 use super::{Answer, GuardState, Handled, denied};
 
@@ -94,19 +97,22 @@ impl Call<'_> {
     fn bind(&self, found: &Resolved) -> io::Result<()> {
         let socket = self.caller.duplicate(self.caller.args[0] as i32)?;
         let Some(Address::Path(given)) = self.caller.address(1)? else { return Err(Errno::INVAL) };
-        let cwd = self.shared.resolver.find(self.caller, libc::AT_FDCWD, b"", true)?;
-        // A socket keeps the path that it was bound by. The caller's own will do if it has no
-        // symlink, since no folder on it can be moved under the lock.
-        let is_same = cwd.path.join(as_path(&given)) == found.path
-            && (given.starts_with(b"/") || !self.shared.is_nesting());
-        // A command's own mount of the folder may be read-only.
-        accessat(found.place()?.0, ".", Access::WRITE_OK, AtFlags::EACCESS)?;
-        let (folder, name) = match is_same {
-            true => (cwd.existing()?.0, as_path(&given).as_os_str()),
-            false => found.place()?,
+        let (given, (folder, name)) = (as_path(&given), found.place()?);
+        let bind_from = |folder, name: &OsStr| {
+            let bound = fchdir(folder).and_then(|()| bind(&socket, &SocketAddrUnix::new(name)?));
+            chdir("/").and(bound)
         };
-        let bound = fchdir(folder).and_then(|()| bind(&socket, &SocketAddrUnix::new(name)?));
-        chdir("/").and(bound)?;
+        let cwd = self.shared.resolver.find(self.caller, libc::AT_FDCWD, b"", true)?;
+        if self.shared.is_nesting() {
+            nesting::bind::by_path(socket.as_fd(), folder, given)
+                .unwrap_or_else(|| bind_from(folder, name))?;
+        } else if cwd.path.join(given) == found.path {
+            // A socket keeps the path that it was bound by. The caller's own will do if it has no
+            // symlink, since no folder on it can be moved under the lock.
+            bind_from(cwd.existing()?.0, given.as_os_str())?;
+        } else {
+            bind_from(folder, name)?;
+        }
         if !self.shared.filter.intercepts_sockets {
             return Ok(());
         }

@@ -112,6 +112,8 @@ enum Answer {
     AfterTracer(tracer::Task),
     Done,
     File(OwnedFd),
+    /// A descriptor with `O_PATH`, for a caller that init traces.
+    Located(OwnedFd),
     /// A copy of a file, and whether it is redacted. Its number is one of `COPY_DESCRIPTORS`.
     Copy(OwnedFd, bool),
     /// The open of a named pipe, which must wait for its other end.

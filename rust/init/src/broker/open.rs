@@ -67,8 +67,8 @@ impl Call<'_> {
         Ok(Answer::File(file))
     }
 
-    /// For an `openat2` with `O_PATH`. The kernel lets the broker hand over no such descriptor, so
-    /// the caller gets one that is open for reading. `Continue` says that there is none.
+    /// For an `openat2` with `O_PATH`, where the tracer does not hand over such a descriptor.
+    /// The caller gets one that is open for reading. `Continue` says that there is none.
     pub fn locate(&mut self, found: Resolved) -> Handled {
         let flags = OFlags::from_bits_retain(self.rest[0] as u32) - OFlags::PATH;
         found.existing()?;

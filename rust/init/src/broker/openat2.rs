@@ -3,8 +3,13 @@
 //! Its flags lie in the caller's memory, where another thread can change them. So under the guard
 //! it is never left to the kernel: the broker opens the file, whatever the flags are.
 
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+
+use fumehood_sys::net::{self, Control};
+use fumehood_sys::seccomp::Listener;
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::io::{self, Errno};
+use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use super::caller::Caller;
 
@@ -38,4 +43,22 @@ pub fn as_openat(caller: &mut Caller) -> io::Result<()> {
     (caller.args[2], caller.args[3]) = (flags, mode);
     caller.resolve = Some(resolve - ResolveFlags::CACHED);
     Ok(())
+}
+
+/// Gives the caller a socket in which `file` waits for the tracer. Returns the socket's number.
+pub fn place_socket(
+    listener: &Listener,
+    id: u64,
+    caller: &Caller,
+    file: OwnedFd,
+) -> io::Result<u32> {
+    let (near, far) =
+        socketpair(AddressFamily::UNIX, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
+    let data = file.as_raw_fd().to_ne_bytes().into();
+    let rights = Control { level: libc::SOL_SOCKET, kind: libc::SCM_RIGHTS, data };
+    net::send(near.as_fd(), &[], &[0], &[rights], 0)?;
+    // The file should get the lowest free number.
+    let high =
+        caller.free_high_descriptor().and_then(|it| listener.place(id, far.as_fd(), Some(it)));
+    high.or_else(|_| listener.place(id, far.as_fd(), None))
 }

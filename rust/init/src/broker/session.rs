@@ -12,8 +12,7 @@ use std::sync::{Arc, LazyLock};
 use fumehood_guard::Lock;
 use fumehood_guard::files::privileged;
 use fumehood_protocol::seccomp::{
-    self, COPY_DESCRIPTORS, IS_COPY, Intent, Level, NATIVE_ARCH, SET_ID_RULE, SOCKET_CALLS, SYNCS,
-    Watch, WhenNested,
+    self, IS_COPY, Intent, Level, NATIVE_ARCH, SET_ID_RULE, SOCKET_CALLS, SYNCS, Watch, WhenNested,
 };
 use fumehood_protocol::{Channel, Subject};
 use fumehood_sys::seccomp::{Listener, Notification};
@@ -28,6 +27,7 @@ use super::credentials::Credentials;
 use super::delegate::nested_namespace;
 use super::recorder::Recorder;
 use super::sockets::SocketCall;
+use super::tracer::{Parcel, Task};
 use super::waiter::Waiter;
 use super::{Answer, CallError, GuardState, Shared, copies, fifo, nesting, openat2, ports};
 
@@ -152,13 +152,28 @@ impl Session<'_> {
             }
             Ok(Answer::Done) => self.listener.answer(id, Some(Ok(0))),
             Ok(Answer::File(file)) => give(&self.listener, &file, None),
+            Ok(Answer::Located(file)) => {
+                match openat2::place_socket(&self.listener, id, &caller, file) {
+                    Ok(socket) => {
+                        let task = Task::Deliver(Parcel {
+                            socket,
+                            close_on_exec: flags.contains(OFlags::CLOEXEC),
+                        });
+                        return self.shared.tracer.submit(
+                            task,
+                            self.listener.clone(),
+                            id,
+                            caller.thread,
+                        );
+                    }
+                    Err(errno) => self.listener.answer(id, Some(Err(errno))),
+                }
+            }
             Ok(Answer::Copy(file, _)) => {
-                let is_free =
-                    |number: &u32| caller.descriptor(*number as i32).err() == Some(Errno::BADF);
-                let number = COPY_DESCRIPTORS.into_iter().find(is_free).ok_or(Errno::MFILE);
                 let closes = flags.contains(OFlags::CLOEXEC);
-                let placed =
-                    number.and_then(|it| self.listener.give(id, file.as_fd(), Some(it), closes));
+                let placed = caller
+                    .free_high_descriptor()
+                    .and_then(|it| self.listener.give(id, file.as_fd(), Some(it), closes));
                 placed.or_else(|_| give(&self.listener, &file, None))
             }
             Ok(Answer::Pipe(pipe)) => {
@@ -303,10 +318,12 @@ impl Session<'_> {
     fn follow(&mut self, id: u64, call: &seccomp::Syscall, caller: &Caller) -> io::Result<Answer> {
         let watch = call.watch.as_ref().ok_or(Errno::NOSYS)?;
         let mut operands = operands(watch, &caller.args);
-        // See `Call::locate`.
+        // See `Call::locate`. For a folder it is as good, and quicker than the tracer.
         if caller.resolve.is_some()
             && self.shared.filter.is_guarded
             && operands[0].1 == Intent::Inspect
+            && (caller.args[2] as i32 & libc::O_DIRECTORY != 0
+                || !self.shared.tracer.ensure_tracing(caller))
         {
             operands[0].1 = Intent::Read;
         }

@@ -8,7 +8,7 @@ use super::{Filter, HANDOVER_FLAGS, IS_COPY, Level, OPEN_CHANGES, SYNCS, Syscall
 const FAST_OPEN: u32 = libc::MSG_FASTOPEN as u32;
 
 /// Whether init can restart an intercepted syscall that a signal interrupts.
-const HAS_TRACER: bool = cfg!(target_arch = "x86_64");
+pub const HAS_TRACER: bool = cfg!(target_arch = "x86_64");
 
 /// Signals that a thread raises itself, and so never in the middle of a syscall.
 const FAULTS: [i32; 6] =

@@ -7,16 +7,14 @@
 //! - the guard judges a file by its path in the sandbox, wherever it is mounted (`locator.rs`);
 //! - only filesystems that show nothing of the host can be mounted anew (`mount.rs`).
 
+pub mod bind;
 mod ids;
 mod locator;
 mod mount;
 mod procfs;
 
-use std::os::fd::AsFd;
-
 use fumehood_protocol::NestingConfig;
 use fumehood_protocol::seccomp::WhenNested;
-use fumehood_sys::net;
 use rustix::fs::{FileType, StatVfsMountFlags, statvfs};
 use rustix::io::{self, Errno};
 use rustix::process::{Resource, Rlimit, setrlimit};
@@ -24,7 +22,7 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 pub use self::ids::{raise_capabilities, translate_owner};
 pub use self::locator::Locator;
 pub use self::procfs::ProcRules;
-use super::caller::{Address, Caller};
+use super::caller::Caller;
 use super::resolver::Resolved;
 use super::{Answer, Shared};
 
@@ -64,14 +62,4 @@ pub fn lift_refusal(
         WhenNested::InPidNamespace => has_own_pids().then_some(Ok(Answer::Continue)),
         WhenNested::Missing | WhenNested::Refused => None,
     }
-}
-
-/// Binds a socket to an address that is no path. The kernel could find a path in its place.
-pub fn bind_without_path(caller: &Caller) -> io::Result<Answer> {
-    let address = caller.socket_address(caller.args[1], caller.args[2] as u32)?;
-    if let Some(Address::Path(_)) = Address::parse(&address) {
-        return Err(Errno::INVAL);
-    }
-    let socket = caller.duplicate(caller.args[0] as i32)?;
-    net::bind(socket.as_fd(), &address).map(|()| Answer::Done)
 }

@@ -48,7 +48,9 @@ pub fn handle(shared: &Shared, nesting: &Nesting, caller: &Caller) -> Option<io:
         let (source, (target, _)) = (text(source)?, find(target)?.file?);
         let options = CString::new(text(options)?).map_err(|_| Errno::INVAL)?;
         let flags = MountFlags::from_bits_retain(flags as u32);
-        Delegate::new(caller)?.in_pid_namespace(caller)?.run(|_| {
+        let delegate = Delegate::new(caller)?;
+        let delegate = if kind == "proc" { delegate.in_pid_namespace(caller)? } else { delegate };
+        delegate.run(|_| {
             fchdir(&target)?;
             mount(as_path(&source), ".", kind, flags, &*options).map(|()| None)
         })

@@ -5,25 +5,31 @@
 //! then fails. So init traces each process that installs such a handler, until its next `exec`.
 //! When one stops to take a signal, `restart.rs` has the kernel make the call again.
 //!
+//! It also hands over `O_PATH` descriptors (`delivery.rs`).
+//!
 //! A thread can have only one tracer. So init lets go of one that a debugger asks for.
 //!
 //! The tracer is init's supervisor thread, since that one waits for children. It enforces nothing.
 
+mod delivery;
 mod ignored_signals;
 mod restart;
 mod seize;
 
 use std::collections::HashMap;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::mpsc::{Sender, channel};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use fumehood_protocol::seccomp::Filter;
+use fumehood_protocol::seccomp::{Filter, HAS_TRACER};
 use fumehood_sys::ptrace::{self, Request};
 use fumehood_sys::seccomp::Listener;
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::io::{self, Errno};
 
+use self::delivery::Delivery;
+pub(super) use self::delivery::Parcel;
 use self::ignored_signals::{SYSCALL_STOP, Transfer};
 use self::restart::BlockingCall;
 use super::caller::Caller;
@@ -32,6 +38,8 @@ use crate::process::procfs;
 
 /// How long a thread that a debugger has asked for is left alone, so that the debugger can attach.
 const RESERVED_FOR: Duration = Duration::from_secs(5);
+/// The supervisor does no task while the sandbox closes.
+const TRACE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Tracer {
     filter: Filter,
@@ -45,6 +53,8 @@ struct State {
     tracees: HashMap<u32, Tracee>,
     reserved: HashMap<u32, Instant>,
     tasks: Vec<(Task, HeldCall)>,
+    /// Processes to trace, for each of which a thread of the broker waits.
+    awaited: Vec<(u32, Sender<()>)>,
     has_traced: bool,
 }
 
@@ -52,6 +62,9 @@ struct State {
 struct Tracee {
     blocking: Option<BlockingCall>,
     transfer: Option<Transfer>,
+    /// What it is to receive from its next stop on.
+    parcel: Option<Parcel>,
+    delivery: Option<Delivery>,
     is_job_stopped: bool,
     /// If it is to be detached at its next stop, the `ptrace` calls that wait for that.
     waiting: Option<Vec<HeldCall>>,
@@ -64,6 +77,8 @@ pub(super) enum Task {
     Trace(u32),
     /// Stop tracing this thread.
     Release(u32),
+    /// End the call with the descriptor that waits in this socket.
+    Deliver(Parcel),
 }
 
 /// An intercepted syscall that goes on when this is dropped.
@@ -112,6 +127,20 @@ impl Tracer {
         let _ = io::write(&self.wakeup, &1u64.to_ne_bytes());
     }
 
+    /// Whether init traces the caller, or could be made to.
+    pub(super) fn ensure_tracing(&self, caller: &Caller) -> bool {
+        if HAS_TRACER
+            && !self.is_tracing(caller.thread)
+            && let Ok(status) = caller.status()
+        {
+            let (done, wait) = channel();
+            self.state().awaited.push((status.number("Tgid", 10) as u32, done));
+            let _ = io::write(&self.wakeup, &1u64.to_ne_bytes());
+            let _ = wait.recv_timeout(TRACE_TIMEOUT);
+        }
+        self.is_tracing(caller.thread)
+    }
+
     /// To be called when the broker has received a call that can also block outside a sandbox.
     pub(super) fn note_blocking(&self, number: u32, thread: u32, args: [u64; 6]) {
         if let Some(tracee) = self.state().tracees.get_mut(&thread) {
@@ -147,7 +176,12 @@ impl Tracer {
             match task {
                 Task::Trace(process) => state.trace(process),
                 Task::Release(thread) => state.release(thread, call),
+                Task::Deliver(parcel) => state.deliver(parcel, call),
             }
+        }
+        // Dropping the sender wakes the broker's thread.
+        for (process, _done) in std::mem::take(&mut state.awaited) {
+            state.trace(process);
         }
     }
 
@@ -155,33 +189,15 @@ impl Tracer {
     pub fn on_stop(&self, thread: u32, status: i32) {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let mut state = self.state();
-        let former = (event == libc::PTRACE_EVENT_EXEC).then(|| ptrace::former_id(thread).ok());
-        let former = former.flatten().filter(|id| *id != thread);
         // A new thread or child first shows itself by a stop.
         let mut tracee = state.tracees.remove(&thread).unwrap_or_default();
-        let _former = former.and_then(|id| state.tracees.remove(&id));
-
-        // After an `exec` by another thread, this id no longer stands for the same registers.
-        let transfer = tracee.transfer.take().filter(|_| event != libc::PTRACE_EVENT_EXEC);
-        tracee.transfer = transfer.and_then(|it| it.advance(thread, signal));
-        let delivered = if event == 0 && signal != SYSCALL_STOP { signal } else { 0 };
-        if delivered != 0
-            && let Some(call) = ptrace::syscall(thread)
-        {
-            restart::if_not_blocking(thread, call, self.filter, &mut tracee.blocking);
-            if tracee.waiting.is_none() {
-                tracee.transfer = ignored_signals::undo(thread, call, signal);
+        let request = match event {
+            // An `exec` removes every handler. Another thread may have made it, and taken this id.
+            libc::PTRACE_EVENT_EXEC => {
+                ptrace::former_id(thread).into_iter().for_each(|it| _ = state.tracees.remove(&it));
+                Request::Detach(0)
             }
-        }
-        tracee.is_job_stopped = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
-        let request = match () {
-            () if tracee.transfer.is_some() => Request::ToSyscall,
-            // An `exec` removes every handler.
-            () if event == libc::PTRACE_EVENT_EXEC || tracee.waiting.is_some() => {
-                Request::Detach(delivered)
-            }
-            () if tracee.is_job_stopped => Request::Listen,
-            () => Request::Continue(delivered),
+            _ => tracee.resume(thread, signal, event, self.filter),
         };
         if ptrace::request(thread, request).is_ok() && !matches!(request, Request::Detach(_)) {
             state.tracees.insert(thread, tracee);
@@ -203,7 +219,52 @@ impl AsFd for Tracer {
     }
 }
 
+impl Tracee {
+    /// Does what a stop calls for, and says how the thread is to go on.
+    fn resume(&mut self, thread: u32, signal: i32, event: i32, filter: Filter) -> Request {
+        let delivered = if event == 0 && signal != SYSCALL_STOP { signal } else { 0 };
+        let was_delivering = self.delivery.is_some();
+        self.delivery = match self.parcel.take() {
+            Some(parcel) => Delivery::begin(thread, parcel),
+            None => self.delivery.take().and_then(|it| it.advance(thread, signal)),
+        };
+        if self.delivery.is_some() {
+            return Request::ToSyscall(delivered);
+        }
+        // Its process may have been stopped meanwhile, which the next stop tells.
+        if was_delivering && self.waiting.is_none() {
+            let _ = ptrace::request(thread, Request::Interrupt);
+        }
+        self.transfer = self.transfer.take().and_then(|it| it.advance(thread, signal));
+        if delivered != 0
+            && let Some(call) = ptrace::syscall(thread)
+        {
+            restart::if_not_blocking(thread, call, filter, &mut self.blocking);
+            if self.waiting.is_none() {
+                self.transfer = ignored_signals::undo(thread, call, signal);
+            }
+        }
+        self.is_job_stopped = event == libc::PTRACE_EVENT_STOP && signal != libc::SIGTRAP;
+        match () {
+            () if self.transfer.is_some() => Request::ToSyscall(0),
+            () if self.waiting.is_some() => Request::Detach(delivered),
+            () if self.is_job_stopped => Request::Listen,
+            () => Request::Continue(delivered),
+        }
+    }
+}
+
 impl State {
+    fn deliver(&mut self, parcel: Parcel, mut call: HeldCall) {
+        // The thread stops as it leaves the call, and keeps this result only if that fails.
+        call.result = Some(Err(Errno::AGAIN));
+        if let Some(tracee) = self.tracees.get_mut(&call.thread)
+            && ptrace::request(call.thread, Request::Interrupt).is_ok()
+        {
+            tracee.parcel = Some(parcel);
+        }
+    }
+
     fn trace(&mut self, process: u32) {
         self.has_traced = true;
         let is_wanted = |it| !self.reserved.contains_key(&it) && !self.tracees.contains_key(&it);
