@@ -202,6 +202,9 @@ impl Call<'_> {
         let flags = if self.name == "renameat2" { self.rest[0] as u32 } else { 0 };
         let flags = RenameFlags::from_bits_retain(flags);
         let (Ok(old), Ok(new)) = (from.place(), to.place()) else { return Ok(Answer::Continue) };
+        if self.shared.is_nested(&from.path) {
+            return Ok(renameat_with(old.0, old.1, new.0, new.1, flags).map(|()| Answer::Done)?);
+        }
         let swaps = flags.contains(RenameFlags::EXCHANGE);
         let moves =
             Vec::from_iter([(from, to), (to, from)].into_iter().take(1 + usize::from(swaps)));

@@ -279,6 +279,11 @@ impl Shared {
         self.resolver.nesting.is_some()
     }
 
+    /// Whether the path stands for a file on a filesystem that a command has mounted.
+    fn is_nested(&self, path: &Path) -> bool {
+        self.resolver.nesting.as_ref().is_some_and(|it| it.locator.is_nested(path))
+    }
+
     fn is_brokered(&self, path: &Path) -> bool {
         let mount = self.mounts.above(path).next();
         self.is_nesting()

@@ -288,6 +288,9 @@ pub fn open_in_proc(
     let mut delegate = Delegate::new(caller)?;
     if let Some(nesting) = &resolver.nesting {
         nesting.procfs.check_open(found, writes)?;
+        if writes && nesting.procfs.is_fixed(found) {
+            return rustix::fs::open("/dev/null", OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty());
+        }
         if let Some((process, _)) = found.place().ok().filter(|it| writes && it.1 == "uid_map") {
             let users = || openat(process, "ns/user", OFlags::CLOEXEC, Mode::empty());
             delegate = delegate.for_mapping(with_caller_access(users)?.as_fd());

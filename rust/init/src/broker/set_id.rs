@@ -54,13 +54,7 @@ impl Call<'_> {
             return Ok(());
         }
         let file = found.existing().map(|(file, _)| file);
-        let is_nested = self
-            .shared
-            .resolver
-            .nesting
-            .as_ref()
-            .is_some_and(|it| it.locator.is_nested(&found.path));
-        if is_nested
+        if self.shared.is_nested(&found.path)
             || own_mounts::contain(file.or_else(|_| found.place().map(|(folder, _)| folder))?)
         {
             return Ok(());

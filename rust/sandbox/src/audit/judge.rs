@@ -50,6 +50,10 @@ impl Audit {
                 let rule = "seccomp: Landlock, which would not bind the broker";
                 refused(call?.name, Reason::SeccompProbe, rule)
             }
+            // libseccomp tries each flag without a filter, to learn what the kernel offers.
+            Subject::Refused(args @ [_, _, 0, ..], _) if is("seccomp") => {
+                refused(call?.name, Reason::SeccompProbe, call?.refusal(&args)?.rule?)
+            }
             Subject::Refused(args, _) => {
                 let (name, refusal) = (call?.name, call?.refusal(&args)?);
                 let rule = refusal.rule.unwrap_or("seccomp");

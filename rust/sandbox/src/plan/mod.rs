@@ -149,6 +149,9 @@ impl Plan {
             self.filter.exec_allowlist = true;
         }
         gpu::complete(spec, layout);
+        if spec.nesting {
+            nesting::show_needs(spec, layout);
+        }
         grants::provide(spec, layout)?;
         for (path, content) in &spec.private_files {
             layout.put(path, Source::File(content.clone()), Access::READ);

@@ -2,7 +2,22 @@
 
 use std::path::Path;
 
+use fumehood_guard::walk::on_host;
 use fumehood_protocol::{Access, MountStep, NestingConfig, Source};
+
+use super::layout::{Layout, Origin};
+use crate::Spec;
+
+/// Adds what container runtimes do not start without.
+pub fn show_needs(spec: &Spec, layout: &mut Layout) {
+    layout.put("/sys/fs/cgroup", Source::Folder, Access::READ);
+    if spec.image.is_none() {
+        layout.put("/run", Source::Private, Access::WRITE_EXEC);
+        // It says which signatures an image needs, and holds no login.
+        let policy = on_host(Path::new("/etc/containers/policy.json"));
+        layout.show(&policy, Access::READ, Origin::System);
+    }
+}
 
 /// Makes `/proc` writable and takes its masks away, since the kernel would otherwise let no command
 /// mount a new one or map ids. Returns what the broker must enforce in their place.

@@ -14,6 +14,7 @@ pub struct ProcRules {
     /// Inode numbers, which are the same in every `/proc`.
     hidden: Vec<u64>,
     is_read_only: bool,
+    denies_setgroups: bool,
 }
 
 impl ProcRules {
@@ -22,6 +23,8 @@ impl ProcRules {
         Self {
             hidden: hidden.map(|it| it.st_ino).collect(),
             is_read_only: config.proc_is_read_only,
+            denies_setgroups: std::fs::read("/proc/self/setgroups")
+                .is_ok_and(|it| it.starts_with(b"deny")),
         }
     }
 
@@ -33,6 +36,12 @@ impl ProcRules {
         let is_writable =
             found.place().is_ok_and(|(_, name)| WRITABLE_IN_PROC.map(OsStr::new).contains(&name));
         if writes && !is_writable { self.check_change() } else { Ok(()) }
+    }
+
+    /// Whether this is a `setgroups` file that says "deny" for good. buildah writes "allow" there
+    /// before it settles for "deny", and gives up if that fails, so such writes are dropped.
+    pub fn is_fixed(&self, found: &Resolved) -> bool {
+        self.denies_setgroups && found.place().is_ok_and(|(_, name)| name == "setgroups")
     }
 
     pub fn check_change(&self) -> io::Result<()> {
