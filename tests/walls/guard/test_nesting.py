@@ -1,6 +1,7 @@
 """With `nesting`, other sandboxes run inside, and the outer walls hold in their namespaces."""
 
 import os
+import shutil
 import socket
 import subprocess
 
@@ -279,3 +280,17 @@ def test_chromium_keeps_its_own_sandbox(hood, workspace):
     assert "<body>42" in output(hood.run(browser, nesting(), timeout=120))
     refused = hood.run(browser, timeout=120)
     assert refused.exit_code != 0 and any("--nesting" in it.advice for it in refused.denials)
+
+
+def test_podman_builds_and_runs_a_container(nested):
+    shutil.copy(need("busybox"), "sh")
+    put("Containerfile", "FROM scratch\nCOPY sh /bin/sh\nRUN echo built >/made\n")
+    podman = ["unshare", "--map-user=65534", "--map-group=65534", need("podman")]
+    script = f"cat /made; echo planted >/work/plain; echo planted >/work/{HOOK}"
+
+    output(nested.run([*podman, "build", "--network=host", "--tag=made", "."], timeout=120))
+    flags = ["--rm", "--network=none", f"--volume={os.getcwd()}:/work"]
+    result = nested.run([*podman, "run", *flags, "made", "/bin/sh", "-c", script], timeout=120)
+
+    assert result.stdout == b"built\n", result
+    assert PLANTED in text_of("plain") and text_of(HOOK) is None

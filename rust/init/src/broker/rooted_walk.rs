@@ -79,11 +79,14 @@ pub fn find(
 ) -> io::Result<Resolved> {
     let resolve = caller.resolve.unwrap_or(ResolveFlags::empty());
     let root = Node::new(if resolve.intersects(SCOPED) { caller.descriptor(from)? } else { root })?;
-    let here = match name.starts_with(b"/") {
+    let mut here = match name.starts_with(b"/") {
         true if resolve.contains(ResolveFlags::BENEATH) => return Err(Errno::XDEV),
         true => root.duplicate()?,
         false => Node::new(caller.descriptor(from)?)?,
     };
+    if here.in_proc.is_some() && resolver.path_of(here.file.as_fd())?.iter().any(|it| it == "sys") {
+        here.in_proc = Some(InProc::Sysctl);
+    }
     let mut walk = Walk { resolver, caller, resolve, root, here, rest: name.into(), links: vec![] };
     loop {
         match walk.step(follow) {

@@ -116,9 +116,11 @@ fn unless_nested() -> Vec<(&'static str, Refusal)> {
     };
 
     // Mounts and namespaces would let a command change what it can see.
-    refuse("mount umount2 pivot_root chroot", &[], "seccomp: mounts", Allowed);
-    let newer = "open_tree open_tree_attr move_mount fsopen fsconfig fsmount fspick mount_setattr";
-    refuse(newer, &[], "seccomp: mounts", Missing);
+    let mounts =
+        "mount umount2 pivot_root chroot open_tree open_tree_attr move_mount mount_setattr";
+    refuse(mounts, &[], "seccomp: mounts", Allowed);
+    // The broker checks the type of a new filesystem in `mount`, on which programs fall back.
+    refuse("fsopen fsconfig fsmount fspick", &[], "seccomp: mounts", Missing);
     refuse("setns", &[], "seccomp: namespaces", Allowed);
     refuse("clone unshare", &[AnyBit(0, NAMESPACES as u32)], "seccomp: namespaces", Allowed);
     refuse("sethostname setdomainname", &[], "seccomp: administration", Allowed);

@@ -58,6 +58,10 @@ pub fn lift_refusal(
     let has_own_pids = || caller.status().is_ok_and(|it| it.numbers("NSpid", 10).count() > 1);
     match when {
         WhenNested::Allowed if name == "mount" => mount::handle(shared, nesting, caller),
+        WhenNested::Allowed if name.starts_with("open_tree") => {
+            mount::note_source(shared, nesting, caller, caller.args[0] as i32, caller.args[1]);
+            Some(Ok(Answer::Continue))
+        }
         WhenNested::Allowed => Some(Ok(Answer::Continue)),
         WhenNested::InPidNamespace => has_own_pids().then_some(Ok(Answer::Continue)),
         WhenNested::Missing | WhenNested::Refused => None,

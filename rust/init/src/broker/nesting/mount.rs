@@ -33,19 +33,17 @@ pub fn handle(shared: &Shared, nesting: &Nesting, caller: &Caller) -> Option<io:
         flags &= !libc::MS_MGC_MSK;
     }
     let text = |address| if address == 0 { Ok(Vec::new()) } else { caller.string(address) };
-    let find = |address| shared.resolver.find(caller, libc::AT_FDCWD, &text(address)?, true);
     if flags & ON_EXISTING != 0 {
-        if flags & (libc::MS_BIND | libc::MS_REMOUNT) == libc::MS_BIND
-            && let Ok(found) = find(source)
-        {
-            nesting.locator.add_source(&found.path);
+        if flags & (libc::MS_BIND | libc::MS_REMOUNT) == libc::MS_BIND {
+            note_source(shared, nesting, caller, libc::AT_FDCWD, source);
         }
         return Some(Ok(Answer::Continue));
     }
     let kind = text(kind).ok()?;
     let kind = TYPES.into_iter().find(|it| it.as_bytes() == kind)?;
     let mount_new = || {
-        let (source, (target, _)) = (text(source)?, find(target)?.file?);
+        let (source, target) = (text(source)?, text(target)?);
+        let (target, _) = shared.resolver.find(caller, libc::AT_FDCWD, &target, true)?.file?;
         let options = CString::new(text(options)?).map_err(|_| Errno::INVAL)?;
         let flags = MountFlags::from_bits_retain(flags as u32);
         let delegate = Delegate::new(caller)?;
@@ -56,4 +54,11 @@ pub fn handle(shared: &Shared, nesting: &Nesting, caller: &Caller) -> Option<io:
         })
     };
     Some(mount_new().map(|_| Answer::Done))
+}
+
+/// Tells the locator what is about to be mounted elsewhere. If the caller swaps the path
+/// meanwhile, the files of that mount are refused.
+pub fn note_source(shared: &Shared, nesting: &Nesting, caller: &Caller, from: i32, address: u64) {
+    let found = caller.string(address).and_then(|it| shared.resolver.find(caller, from, &it, true));
+    found.into_iter().for_each(|it| nesting.locator.add_source(&it.path));
 }
