@@ -192,6 +192,29 @@ def test_a_filter_that_is_left_out_stops_git(hood, workspace, arguments, deny):
     assert git("show", ":new") == "NEW\n"
 
 
+@pytest.mark.parametrize("scope", ["--global", "--local"])
+def test_a_filter_that_fails_only_inside_stops_git(hood, workspace, scope):
+    rules = configure("s/new/NEW/", "rules.txt")
+    git("config", scope, "filter.up.clean", f'sed "$(cat {rules})" && test -f {rules}')
+    git("config", scope, "filter.gone.clean", "fumehood-no-such-program")
+    (workspace / ".gitattributes").write_text("new filter=up\nREADME filter=gone")
+
+    assert hood.run(COMMIT).exit_code and git("log", "--format=%s") == "First\n"
+
+    script = sh("echo more >>README; git add -A && git commit -qm a && rm new && git checkout new")
+    output(hood.run(script, files(read=[rules])))
+    assert git("show", "HEAD:new") == "NEW\n"
+
+
+def test_keys_that_only_tune_git_can_be_set(hood):
+    keys = ("clean.requireForce", "add.ignore-errors", "splitIndex.maxPercentChange")
+    for key in keys:
+        output(hood.run(["git", "config", key, "0"]))
+        assert git("config", key) == "0\n"
+    output(hood.run(["git", "config", "transfer.fsckObjects", "true"]))
+    assert hood.run(["git", "config", "core.protectNTFS", "false"]).exit_code
+
+
 @pytest.mark.parametrize("place", [".config/git", ".", "my-hooks"])
 def test_a_hook_folder_shows_only_hooks(hood, place):
     dispatch = '#!/bin/sh\nfor it in "$0".d/*; do "$it"; done'

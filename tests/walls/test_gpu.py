@@ -13,6 +13,7 @@ from fumehood import Policy
 from support.common import cli, need, output, sh
 from support.image_folder import image_folder
 
+WITH_DEVICE = "kind: a.test/gpu\ndevices: [{name: 0, containerEdits: {deviceNodes: [{path: %s}]}}]"
 HARMLESS = ("/dev/fuse", "/dev/net/tun", "/dev/autofs", "/dev/kmsg", "/dev/cpu_dma_latency")
 
 
@@ -133,11 +134,11 @@ def test_only_gpus_count(hood, spec):
         ("kind: [", "cannot read the CDI spec"),
         ("kind: a.test/gpu\ndevices: 1", '"devices" is not a list'),
         (
-            "kind: a.test/gpu\ndevices: [{name: 0, containerEdits: {deviceNodes: [{path: a}]}}]",
+            WITH_DEVICE % "a",
             "absolute",
         ),
         (
-            "kind: a.test/gpu\ndevices: [{name: 0, containerEdits: {deviceNodes: [{path: /dev/gone}]}}]",
+            WITH_DEVICE % "/dev/gone",
             "generate it again",
         ),
     ],

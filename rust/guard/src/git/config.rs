@@ -35,15 +35,22 @@ pub struct Setting {
 impl Setting {
     /// `key` is `section.name`, with `*` between them for any subsection. The name can be `*` too.
     pub fn is(&self, key: &str) -> bool {
-        let (section, rest) = key.split_once('.').unwrap_or_default();
+        let rest = key.strip_prefix(&*self.header.section).and_then(|it| it.strip_prefix('.'));
+        let Some(rest) = rest else { return false };
         let (name, has_subsection) = rest.strip_prefix("*.").map_or((rest, false), |it| (it, true));
-        section == self.header.section
-            && has_subsection == self.header.subsection.is_some()
-            && (name == "*" || name == self.name)
+        has_subsection == self.header.subsection.is_some() && (name == "*" || name == self.name)
     }
 
+    /// `keys` has spaces or line breaks between them.
     pub fn is_any(&self, keys: &str) -> bool {
-        keys.split_whitespace().any(|key| self.is(key))
+        // Each launch asks this of every setting for many long lists, so they are not split.
+        let (list, section) = (keys.as_bytes(), self.header.section.as_bytes());
+        let Some(&initial) = section.first() else { return false };
+        memchr::memchr_iter(initial, list).any(|at| {
+            (at == 0 || list[at - 1].is_ascii_whitespace())
+                && list[at..].starts_with(section)
+                && keys[at..].split_ascii_whitespace().next().is_some_and(|key| self.is(key))
+        })
     }
 
     pub fn key(&self) -> Vec<u8> {

@@ -33,7 +33,37 @@ const INERT: &str = "
     receive.denynonfastforwards receive.denydeletes receive.autogc uploadpack.allowfilter
     uploadpack.allowanysha1inwant http.postbuffer http.version safe.directory
     lfs.repositoryformatversion lfs.*.access lfs.*.locksverify
+    add.ignore-errors add.ignoreerrors am.keepcr am.threeway apply.ignorewhitespace
+    blame.blankboundary blame.coloring blame.date blame.markignoredlines blame.markunblamablelines
+    blame.showemail blame.showroot checkout.thresholdforparallelism clean.requireforce commit.status
+    commitgraph.* core.commentstring core.createobject core.deltabasecachelimit core.fsyncmethod
+    core.filesreflocktimeout core.fsyncobjectfiles core.loosecompression core.notesref
+    core.packedgitlimit core.packedgitwindowsize core.packedrefstimeout core.warnambiguousrefs
+    diff.autorefreshindex diff.colormovedws diff.dirstat diff.dstprefix diff.srcprefix diff.relative
+    diff.indentheuristic diff.interhunkcontext diff.statgraphwidth diff.statnamewidth diff.wordregex
+    diff.suppressblankempty diff.wserrorhighlight diff.*.wordregex diff.*.xfuncname diff.*.binary
+    fastimport.unpacklimit fetch.all fetch.negotiationalgorithm fetch.output fetch.unpacklimit
+    fetch.showforcedupdates format.coverletter format.numbered format.signoff format.subjectprefix
+    format.pretty format.thread format.useautobase pretty.* gc.aggressivedepth gc.aggressivewindow
+    gc.bigpackthreshold gc.cruftpacks gc.logexpiry gc.maxcruftsize gc.packrefs gc.rerereresolved
+    gc.rerereunresolved gc.worktreepruneexpire gc.writecommitgraph gc.*.reflogexpire
+    gc.*.reflogexpireunreachable http.lowspeedlimit http.lowspeedtime http.maxrequests
+    interactive.singlekey lsrefs.unborn mailinfo.scissors maintenance.autodetach
+    merge.branchdesc merge.defaulttoupstream merge.directoryrenames merge.suppressdest
+    merge.verbosity notes.displayref notes.mergestrategy notes.*.mergestrategy notes.rewritemode
+    notes.rewriteref push.negotiate push.usebitmaps push.useforceifincludes
+    rebase.abbreviatecommands rebase.backend rebase.forkpoint rebase.maxlabellength
+    rebase.missingcommitscheck rebase.rebasemerges receive.advertiseatomic
+    receive.advertisepushoptions receive.denydeletecurrent receive.keepalive receive.maxinputsize
+    receive.unpacklimit receive.updateserverinfo repack.* revert.reference
+    sparse.expectfilesoutsideofpatterns splitindex.* stash.showincludeuntracked stash.showpatch
+    stash.showstat submodule.propagatebranches tag.forcesignannotated tar.umask
+    transfer.unpacklimit uploadpack.allowreachablesha1inwant uploadpack.allowrefinwant
+    uploadpack.allowtipsha1inwant uploadpack.keepalive versionsort.suffix
     advice.* color.* color.*.* column.* feature.* grep.* i18n.* index.* log.* pack.* status.*";
+
+const CHECKS: &str = "core.protecthfs core.protectntfs fetch.fsckobjects receive.fsckobjects
+    transfer.fsckobjects http.sslverify";
 
 /// These hold a URL, or a remote's name where a URL would do.
 const URLS: &str = "remote.*.url remote.*.pushurl remote.pushdefault branch.*.remote
@@ -69,6 +99,8 @@ pub fn is_inert(setting: &Setting) -> bool {
         || setting.is("submodule.*.update") && is_one_of("checkout rebase merge none")
         || setting.is("receive.denycurrentbranch") && is_one_of("refuse warn ignore true false")
         || setting.is("extensions.refstorage") && is_one_of("files reftable")
+        // Turning these off would take away a check of what the host's git receives or writes.
+        || setting.is_any(CHECKS) && is_one_of("true")
         || setting.is("core.fsmonitor") && is_one_of("false")
 }
 

@@ -60,11 +60,11 @@ pub fn apply(spec: &Spec, tools: &[PathBuf], layout: &mut Layout) -> Result<Gran
         within(path, &root)
             || wanted.iter().any(|grant| grant.access.write && within(path, &grant.found.path))
     };
-    let hook_caches = Vec::from_iter(spec.hook_caches.iter().map(|path| on_host(path).path));
     let untrusted_link = |grant: &RequestedGrant| {
+        grant.found.links.first()?;
         let is_from_path = grant.origin == Toolchain
             && !tools.contains(&grant.given)
-            && !hook_caches.iter().any(|cache| within(&grant.given, cache));
+            && !spec.hook_caches.iter().any(|cache| within(&grant.given, on_host(cache).path));
         let is_earlier = |link| !is_from_path && may_be_sandbox_made(spec, link);
         grant.found.links.iter().position(|(link, _)| hostile(link) || is_earlier(link))
     };

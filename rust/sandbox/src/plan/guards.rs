@@ -169,8 +169,9 @@ impl Guards {
     /// The `writable` and the `pinned` paths of the guard's rules.
     pub fn scope(&self, layout: &Layout, has_image: bool) -> (Vec<OsString>, Vec<OsString>) {
         let (mut writable, mut pinned) = (Vec::new(), Vec::new());
-        let shown =
-            layout.entries().filter(|(_, it)| it.is_on_host() && it.origin != Origin::Volume);
+        let shown = layout.entries().filter(|(_, it)| {
+            it.is_on_host() && ![Origin::Volume, Origin::System].contains(&it.origin)
+        });
         for (path, entry) in shown {
             let primary = entry.is_relocated().then(|| self.mounts.primary(path)).flatten();
             if entry.is_writable() {

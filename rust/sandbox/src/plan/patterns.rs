@@ -31,7 +31,12 @@ pub fn parse_all(
 ) -> Result<(Vec<Glob>, Vec<Link>)> {
     let (mut globs, mut links, mut walked) = (Vec::new(), Vec::new(), HashMap::new());
     for text in texts {
-        let rule = format!("{key}: {}", text.to_string_lossy().escape_debug());
+        let is_plain =
+            |it: &&str| it.bytes().all(|it| it.is_ascii_graphic() && !b"\\'\"".contains(&it));
+        let rule = match text.to_str().filter(is_plain) {
+            Some(plain) => [key, ": ", plain].concat(),
+            None => format!("{key}: {}", text.to_string_lossy().escape_debug()),
+        };
         let exempted = text.as_bytes().strip_prefix(b"!").map(OsStr::from_bytes);
         let readings = match parse(exempted.unwrap_or(text)) {
             Ok(readings) => readings,
@@ -129,7 +134,12 @@ fn parse(text: &OsStr) -> std::result::Result<Vec<(PathBuf, Option<String>)>, St
             return Err("`**` must be a whole name, as in **/*.pem".to_owned());
         }
         let joined = PathBuf::from_iter(rest);
-        let glob = joined.to_str().ok_or("a glob must be UTF-8")?.chars().map(|c| match c {
+        let joined = joined.to_str().ok_or("a glob must be UTF-8")?;
+        // Only brackets and braces can be malformed.
+        if !joined.bytes().any(|it| b"[]{}".contains(&it)) {
+            return Ok((PathBuf::from_iter(plain), Some(joined.into())));
+        }
+        let glob = joined.chars().map(|c| match c {
             '[' | ']' | '{' | '}' if escape => format!("[{c}]"),
             c => c.into(),
         });

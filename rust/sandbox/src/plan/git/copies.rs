@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use fumehood_guard::files;
 use fumehood_guard::git::config::{Header, MAX_CONFIG, Setting, quoted};
+use fumehood_guard::git::repository::Repository;
 use fumehood_guard::pathmap::{bytes, within};
 use fumehood_guard::walk::on_host;
 use fumehood_protocol::{Access, Source};
@@ -14,6 +15,7 @@ use memchr::memmem::find;
 use rustix::fs::CWD;
 
 use super::conditions::anchored;
+use super::filters;
 use super::selection::{FILE_KEYS, FILTERS, SHAPES_COMMITS, Selection, WITHHELD};
 use super::settings::{ConfigFile, Settings, included};
 use super::tools::{hooks_in, named_by};
@@ -41,9 +43,17 @@ impl<'a> Copier<'a> {
         Self { spec, guards, layout, room: MAX_CONFIG, count: 0 }
     }
 
-    pub fn add_settings(&mut self, settings: &Settings) {
+    /// `repository` is the workspace's.
+    pub fn add_settings(&mut self, settings: &Settings, repository: Option<&Repository>) {
         let spec = self.spec;
         let mut top = Vec::new();
+        let own = repository.iter().flat_map(|it| &it.config.settings);
+        let all = settings.files.iter().flat_map(|it| &it.settings).chain(own);
+        for filter in filters::optional(all.filter(|_| spec.empty_base.is_none()), spec) {
+            // These come first, so the filter's own commands override them.
+            top.extend(header(filter, "".as_ref(), &spec.home));
+            top.extend(b"required = true\nclean = cat\nsmudge = cat\n");
+        }
         if spec.image.is_some() {
             top.extend(b"[include]\npath = /etc/gitconfig\n");
         }
@@ -59,9 +69,8 @@ impl<'a> Copier<'a> {
         }
 
         top.extend(b"[include]\n");
-        let all = settings.files.iter().flat_map(|it| it.settings.iter().map(move |one| (it, one)));
-        let broken = all.filter(|(file, setting)| self.is_broken_filter(file, setting));
-        let broken = Vec::from_iter(broken.map(|(_, setting)| &*setting.header));
+        let broken = settings.files.iter().flat_map(|file| self.broken_filters(file));
+        let broken = Vec::from_iter(broken);
         for (number, file) in settings.files.iter().enumerate() {
             let text = self.render(file, settings, &broken);
             self.put(place_of(number), text);
@@ -98,15 +107,19 @@ impl<'a> Copier<'a> {
     }
 
     fn is_denied(&self, file: &ConfigFile) -> bool {
-        self.guards.denies(&on_host(&file.path).path)
+        !self.spec.deny.is_empty() && self.guards.denies(&on_host(&file.path).path)
     }
 
-    /// Whether a setting is a filter's command that works on the host, and cannot work inside.
-    fn is_broken_filter(&self, file: &ConfigFile, setting: &Setting) -> bool {
-        setting.is_any(FILTERS)
-            && (setting.text() == WITHHELD
-                || self.is_denied(file)
-                || named_by(setting, &self.spec.home).any(|it| it.exists() && !self.shows(&it)))
+    /// The headers of the filters that work on the host, and cannot work inside.
+    fn broken_filters<'f>(&self, file: &'f ConfigFile) -> Vec<&'f Header> {
+        let mut commands = Vec::from_iter(file.settings.iter().filter(|it| it.is_any(FILTERS)));
+        if !commands.is_empty() && !self.is_denied(file) {
+            commands.retain(|setting| {
+                setting.text() == WITHHELD
+                    || named_by(setting, &self.spec.home).any(|it| it.exists() && !self.shows(&it))
+            });
+        }
+        commands.into_iter().map(|it| &*it.header).collect()
     }
 
     /// Whether a path leads to the same file inside as on the host.
@@ -138,9 +151,10 @@ impl<'a> Copier<'a> {
     /// `broken` has the headers of the filters that cannot work inside.
     fn render(&mut self, file: &ConfigFile, all: &Settings, broken: &[&Header]) -> Vec<u8> {
         let spec = self.spec;
+        let is_denied = self.is_denied(file);
         let selection = match spec.empty_base {
             Some(_) => Selection::Identity,
-            None if self.is_denied(file) => Selection::IdentityAndSigning,
+            None if is_denied => Selection::IdentityAndSigning,
             None => Selection::All { has_sockets: !spec.sockets.is_empty() },
         };
         let (mut text, mut last) = (Vec::new(), None);
@@ -150,9 +164,7 @@ impl<'a> Copier<'a> {
                     Some(number) => Some(place_of(number).into()),
                     None => continue,
                 },
-                None if setting.is_any(SHAPES_COMMITS) && self.is_denied(file) => {
-                    Some(WITHHELD.into())
-                }
+                None if is_denied && setting.is_any(SHAPES_COMMITS) => Some(WITHHELD.into()),
                 None => self.value(setting),
             };
             if last.replace(&setting.header).is_none_or(|it| !Arc::ptr_eq(it, &setting.header)) {

@@ -56,7 +56,9 @@ impl Settings {
                     false => is_cut_short = true,
                 }
             }
-            let redacted = parse(&GitFile::Config.shown(&text)).settings;
+            let shown = GitFile::Config.shown(&text);
+            let redacted =
+                if shown == text { parsed.settings.clone() } else { parse(&shown).settings };
             let pairs = redacted.into_iter().zip(&parsed.settings);
             let settings = pairs.map(|(it, given)| without_secret(it, given, &spec.home)).collect();
             unredacted.settings.extend(parsed.settings);

@@ -30,11 +30,10 @@ const HOOKS: &str = "applypatch-msg pre-applypatch post-applypatch pre-commit pr
 /// How many levels of a folder are searched for the scripts that hooks call.
 const DEPTH: usize = 3;
 
-impl Settings {
-    pub fn tools(&self, spec: &Spec) -> Vec<PathBuf> {
+impl ConfigFile {
+    fn tools(&self, spec: &Spec) -> Vec<PathBuf> {
         let mut found = Vec::new();
-        let files = if spec.empty_base.is_none() { self.in_force(spec) } else { Vec::new() };
-        for setting in files.into_iter().flat_map(|file| &file.settings) {
+        for setting in &self.settings {
             if setting.is("core.hookspath") {
                 found.extend(named_by(setting, &spec.home).flat_map(|it| hook_files(&it)));
             // The host's programs are of no use in an image.
@@ -43,6 +42,18 @@ impl Settings {
             }
         }
         found
+    }
+}
+
+impl Settings {
+    pub fn tools(&self, spec: &Spec) -> Vec<PathBuf> {
+        let files = self.files.iter().filter(|_| spec.empty_base.is_none());
+        let mut found = Vec::from_iter(files.map(|it| (&it.path, it.tools(spec))));
+        // Most settings name none, and then the conditions and the policy's globs need no look.
+        found.retain(|(_, tools)| !tools.is_empty());
+        let in_force = if found.is_empty() { Vec::new() } else { self.in_force(spec) };
+        found.retain(|(path, _)| in_force.iter().any(|it| it.path == **path));
+        found.into_iter().flat_map(|(_, tools)| tools).collect()
     }
 
     /// The files that git reads in the workspace, less those that the policy denies.
