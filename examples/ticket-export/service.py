@@ -15,7 +15,7 @@ TICKETS = {
     2: {"id": 2, "tenant": "acme", "subject": "Invoice was sent twice"},
     3: {"id": 3, "tenant": "globex", "subject": "Merger plans leaked"},
 }
-LARGEST_BODY = 1 << 16
+MAX_BODY = 1 << 16
 
 
 class Service(ThreadingHTTPServer):
@@ -32,7 +32,7 @@ class Handler(BaseHTTPRequestHandler):
 
     def serve(self) -> None:
         length = self.headers.get("Content-Length", "")
-        body = self.rfile.read(min(int(length), LARGEST_BODY) if length.isdecimal() else 0)
+        body = self.rfile.read(min(int(length), MAX_BODY) if length.isdecimal() else 0)
         tenant = self.tenant()
         status, answer = self.answer(tenant, body) if tenant else (401, {"error": "unknown key"})
         entry = {

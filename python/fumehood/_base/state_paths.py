@@ -10,7 +10,7 @@ from urllib.parse import quote
 from fumehood.errors import Unavailable
 
 # The size of `sockaddr_un.sun_path`, less its NUL.
-_LONGEST_SOCKET_PATH = 107
+_MAX_SOCKET_PATH = 107
 
 # The paths by which skopeo finds the user's logins to registries, and the roots that it trusts.
 LOGIN_VARIABLES = (
@@ -75,7 +75,7 @@ class StatePaths:
 
 def reachable(socket: str) -> str:
     """A path to `socket` that is short enough to bind or connect to."""
-    if len(os.fsencode(socket)) <= _LONGEST_SOCKET_PATH:
+    if len(os.fsencode(socket)) <= _MAX_SOCKET_PATH:
         return socket
     folder, name = os.path.split(socket)
     return f"/proc/self/fd/{_descriptor(folder, os.stat(folder).st_ino)}/{name}"

@@ -11,7 +11,7 @@ from fumehood._base.quoting import escape
 # The keys and list indexes that lead to a value.
 Place = tuple[str | int, ...]
 
-_LARGEST_FILE = 1024**2
+_MAX_FILE = 1024**2
 # What makes TOML whole again when it is cut off inside a list or a long string.
 _CLOSERS = ("", "]", "]}", '"""', '"""}', "'''", "'''}")
 _MAX_UNCLOSED = 20
@@ -29,12 +29,12 @@ def read_text(path: str | os.PathLike[str], kind: str = "TOML") -> str:
     name = escape(os.fspath(path))
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            data = file.read(_MAX_FILE + 1)
     except IsADirectoryError:
         raise ValueError(f"{name}: this is a folder; name the {kind} file in it") from None
     except OSError as error:
         raise ValueError(f"{name}: cannot read the {kind}: {error.strerror}") from None
-    if len(data) > _LARGEST_FILE:
+    if len(data) > _MAX_FILE:
         raise ValueError(f"{name}: larger than 1 MiB; is this the {kind} file?")
     try:
         text = re.sub(r"\r\n?", "\n", data.decode().lstrip("\ufeff"))

@@ -21,7 +21,7 @@ _MILLISECONDS = {
     )
     for name in names.split()
 }
-_LARGEST_SIZE = 1024**5
+_MAX_SIZE = 1024**5
 _MAX_TIME = 3650 * 86_400
 _MAX_TEXT = 100
 
@@ -43,7 +43,7 @@ def parse_size(value: object) -> int:
     else:
         raise ValueError(f"expected a size, not {kind_of(value)}; {advice}")
 
-    if not 1 <= number * factor <= _LARGEST_SIZE:
+    if not 1 <= number * factor <= _MAX_SIZE:
         raise ValueError("a size must lie between 1 byte and 1024T")
     if factor == 1 and number != int(number):
         raise ValueError(f"{number} is not a whole number of bytes; {advice}")

@@ -8,7 +8,7 @@ from typing import Any
 from fumehood import InvalidRequest, Sandbox
 from fumehood.agent.validation import require_command
 
-_LARGEST_FILE = 16 << 20
+_MAX_FILE = 16 << 20
 _TYPES = {"string": str, "integer": int, "boolean": bool, "array": list, "object": dict}
 
 
@@ -53,7 +53,7 @@ def read_text(box: Sandbox, path: str, start: int = 1, lines: int = 400) -> str:
     """
     if start < 1 or lines < 1:
         raise InvalidRequest("start and lines must be 1 or more")
-    if b"\0" in (data := box.read_file(path, limit=_LARGEST_FILE)):
+    if b"\0" in (data := box.read_file(path, limit=_MAX_FILE)):
         raise InvalidRequest(f"{path} is not text; look at it with a command")
     every = data.decode(errors="replace").removesuffix("\n").split("\n") if data else []
     shown = [f"{n}\t{line}" for n, line in enumerate(every[start - 1 : start - 1 + lines], start)]
@@ -80,7 +80,7 @@ def edit_text(box: Sandbox, path: str, new: str, old: str | None = None) -> str:
     """
     data = new.encode()
     if old is not None:
-        before, target = box.read_file(path, limit=_LARGEST_FILE), old.encode()
+        before, target = box.read_file(path, limit=_MAX_FILE), old.encode()
         if not target or (first := before.find(target)) < 0:
             raise InvalidRequest(f"old is not in {path}; read the file, and copy it exactly")
         if first != before.rfind(target):

@@ -8,7 +8,7 @@ from fumehood._base.quoting import quote
 from fumehood.errors import PolicyError
 from fumehood.policy import network, secrets
 
-_LARGEST_FILE = 1024**2
+_MAX_FILE = 1024**2
 
 
 def relocate(settings: dict[str, Any], move: Callable[[str], str]) -> list[str]:
@@ -46,9 +46,9 @@ def load(settings: dict[str, Any], environ: Mapping[str, str]) -> None:
 def _read(path: str) -> str:
     try:
         with open(path, "rb") as file:
-            data = file.read(_LARGEST_FILE + 1)
+            data = file.read(_MAX_FILE + 1)
     except OSError as error:
         raise ValueError(f"cannot read {quote(path)}: {error.strerror}; check the path") from None
-    if len(data) > _LARGEST_FILE:
+    if len(data) > _MAX_FILE:
         raise ValueError(f"{quote(path)} is larger than 1 MiB; is this the right file?")
     return data.decode("utf-8-sig", "surrogateescape")

@@ -32,7 +32,7 @@ _SHARED_IN_HOME = (".cache", ".config", ".local/share", ".local/state")
 LOCATORS = ("PATH", "JAVA_HOME", "CARGO_HOME", "RUSTUP_HOME", "UV_PYTHON_INSTALL_DIR")
 
 _MAX_ENTRIES = 4096
-_LARGEST_VENV_CONFIG = 16384
+_MAX_VENV_CONFIG = 16384
 
 
 class Toolchains(NamedTuple):
@@ -255,7 +255,7 @@ def _venv_home(config: str) -> str | None:
         try:
             if not stat.S_ISREG(os.fstat(descriptor).st_mode):
                 return None
-            text = os.fsdecode(os.read(descriptor, _LARGEST_VENV_CONFIG))
+            text = os.fsdecode(os.read(descriptor, _MAX_VENV_CONFIG))
         finally:
             os.close(descriptor)
     except OSError:

@@ -15,7 +15,7 @@ _LEFT_OUT = {".git", "__pycache__"}
 # Python and pytest run these unasked.
 _HOOKS = {"conftest.py", "sitecustomize.py", "usercustomize.py"}
 _HOOKS |= {"pytest.ini", ".pytest.ini", "pytest.toml", ".pytest.toml"}
-_LARGEST = 64 << 20
+_MAX_SIZE = 64 << 20
 
 
 class FileEntry(NamedTuple):
@@ -130,7 +130,7 @@ def collect_candidate(box: Sandbox, declared: Sequence[str], base: Files, hidden
     for path in declared:
         try:
             with tempfile.TemporaryDirectory(prefix="fumehood-") as folder:
-                box.download(path, copy := Path(folder, "copy"), limit=_LARGEST)
+                box.download(path, copy := Path(folder, "copy"), limit=_MAX_SIZE)
                 for found, entry in _walk(copy) if copy.is_dir() and not copy.is_symlink() else ():
                     name = path / found.relative_to(copy)
                     if not (entry.link or found.name in _HOOKS or _shadows(name, hidden)):

@@ -10,7 +10,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-const LONGEST: usize = 8192;
+const MAX_INPUT: usize = 8192;
 const EDGES: [u8; 8] = [0, 1, b'\n', b' ', 0x7f, 0x80, 0xc3, 0xff];
 
 pub struct Fuzz<'a> {
@@ -66,7 +66,7 @@ impl Fuzz<'_> {
             _ => rng.pick(words).to_vec(),
         };
         input.splice(start..end, piece);
-        input.truncate(LONGEST);
+        input.truncate(MAX_INPUT);
     }
 }
 

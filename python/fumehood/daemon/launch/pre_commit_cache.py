@@ -17,12 +17,12 @@ from fumehood.policy.wire import ResolvedPolicy
 
 _VARIABLE = "PRE_COMMIT_HOME"
 _PRIVATE_CACHE = "/var/tmp/pre-commit"
-_LARGEST_CONFIG = 1024**2
-_LARGEST_INDEX = 4 * 1024**2
-_LONGEST_VALUE = 16 * 1024
-_MOST_ROWS = 5000
+_MAX_CONFIG = 1024**2
+_MAX_INDEX = 4 * 1024**2
+_MAX_VALUE = 16 * 1024
+_MAX_ROWS = 5000
 # Instructions of SQLite's virtual machine. A row takes about six.
-_MOST_STEPS = 20 * _MOST_ROWS
+_MAX_STEPS = 20 * _MAX_ROWS
 
 # A repository with the hook's extra dependencies, its revision, and its folder in the cache.
 _Row = tuple[str, str, str]
@@ -81,29 +81,29 @@ def _read(path: str, most: int) -> bytes:
 
 
 def _config(workspace: str) -> str:
-    return _read(f"{workspace}/.pre-commit-config.yaml", _LARGEST_CONFIG).decode(errors="replace")
+    return _read(f"{workspace}/.pre-commit-config.yaml", _MAX_CONFIG).decode(errors="replace")
 
 
 def _rows(cache: str) -> list[_Row]:
     """None if the index cannot be read. pre-commit then fetches its hooks, or says why not."""
-    content = _read(f"{cache}/db.db", _LARGEST_INDEX + 1)
-    if not 0 < len(content) <= _LARGEST_INDEX:
+    content = _read(f"{cache}/db.db", _MAX_INDEX + 1)
+    if not 0 < len(content) <= _MAX_INDEX:
         return []
     try:
         # A sandbox with a write grant may have made the file. From a copy in memory, SQLite opens
         # no journal beside it and waits for no lock.
         with closing(sqlite3.connect(":memory:")) as database:
             database.deserialize(content)
-            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _LONGEST_VALUE)
-            database.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, _LONGEST_VALUE)
-            database.set_progress_handler(lambda: True, _MOST_STEPS)
+            database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, _MAX_VALUE)
+            database.setlimit(sqlite3.SQLITE_LIMIT_SQL_LENGTH, _MAX_VALUE)
+            database.set_progress_handler(lambda: True, _MAX_STEPS)
             database.execute("PRAGMA trusted_schema = OFF")
             database.execute("PRAGMA cell_size_check = ON")
             database.set_authorizer(_authorize)
             # The last field marks a column that is computed.
             if any(column[-1] for column in database.execute("PRAGMA table_xinfo(repos)")):
                 return []
-            query = f"SELECT repo, ref, path FROM repos LIMIT {_MOST_ROWS}"
+            query = f"SELECT repo, ref, path FROM repos LIMIT {_MAX_ROWS}"
             rows = database.execute(query).fetchall()
     # An error's text may quote bytes from the file.
     except (sqlite3.Error, UnicodeDecodeError):

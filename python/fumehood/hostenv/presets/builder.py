@@ -14,7 +14,7 @@ from fumehood.policy import network, secrets
 from fumehood.policy.placeholders import placeholder
 from fumehood.policy.validate import Settings
 
-_LARGEST_FILE = 1024**2
+_MAX_FILE = 1024**2
 # What clients leave as it is, less the "*" that a rule would take for a wildcard.
 _SAFE_IN_PATH = "/%:@!$&'()+,;="
 
@@ -54,7 +54,7 @@ class PresetBuilder:
         noted.append(resolve_path(path).real)
         try:
             with open(path, encoding="utf-8-sig") as file:
-                if len(text := file.read(_LARGEST_FILE + 1)) <= _LARGEST_FILE:
+                if len(text := file.read(_MAX_FILE + 1)) <= _MAX_FILE:
                     return parse(text)
             cause: str | None = "it is larger than 1 MiB"
         except OSError as error:
