@@ -90,7 +90,7 @@ def _links(
     edits: cdi.Edits, files: dict[str, str], places: dict[str, str], *, in_image: bool
 ) -> dict[str, str]:
     """The symlinks that do what `ldconfig` and the spec's hooks would."""
-    links, libraries = dict(edits.links), {}
+    links, libraries = dict(edits.links), dict[str, str]()
     for target, source in files.items():
         folder, name = os.path.split(target)
         if ".so" in name and folder in edits.library_folders:
