@@ -19,6 +19,13 @@ _LIBRARIES = "/.fumehood/gpu/lib"
 _PROGRAMS = "/.fumehood/gpu/bin"
 # Every distribution's loader searches one of these for what its cache lacks.
 _SEARCHED = ("/usr/lib", "/usr/lib64")
+# A container has all of /sys, so no spec names what drivers read there.
+_IN_SYS = (
+    "/sys/module/nvidia/initstate",
+    "/sys/module/nvidia_uvm/initstate",
+    "/sys/devices/system/memory/block_size_bytes",
+    "/sys/devices/system/node",
+)
 
 
 def prepare(policy: ResolvedPolicy) -> tuple[ResolvedPolicy, Gpu]:
@@ -51,11 +58,13 @@ def prepare(policy: ResolvedPolicy) -> tuple[ResolvedPolicy, Gpu]:
         env["PATH"] = f"{path}:{_PROGRAMS}"
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, (env.get("LD_LIBRARY_PATH"), _LIBRARIES)))
     links |= _links(edits, files, places, in_image=bool(policy.image))
+    mounts = [Mount(source, places[target]) for target, source in files.items()]
+    mounts += [Mount(path, path) for path in _IN_SYS if os.path.exists(path)]
     # A command that could change a spec could choose what the next sandbox gets.
     caller = replace(policy.caller, policy_files=(*policy.caller.policy_files, *folders))
     return replace(policy, env=env, caller=caller), Gpu(
         devices=sorted(set(edits.devices.values())),
-        files=[Mount(source, places[target]) for target, source in files.items()],
+        files=mounts,
         links=sorted(links.items()),
     )
 
