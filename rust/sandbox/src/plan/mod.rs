@@ -156,14 +156,13 @@ impl Plan {
         for (path, content) in &spec.private_files {
             layout.put(path, Source::File(content.clone()), Access::READ);
         }
-        let workspace = spec.empty_base.is_none().then_some(&*self.workspace);
-        let enclosing = workspace.and_then(git::enclosing_tree);
-        let tree = enclosing.or(workspace);
-        let repository = tree.map_or(Ok(None), |tree| git::repository(tree, &spec.home))?;
         let mut copier = git::Copier::new(spec, &guards, layout);
-        copier.add_settings(&git, repository.as_ref());
+        copier.add_settings(&git);
         copier.add_gpg_agent(&self.home);
 
+        let workspace = spec.empty_base.is_none().then_some(&*self.workspace);
+        let enclosing = workspace.and_then(git::enclosing_tree);
+        enclosing.or(workspace).map_or(Ok(()), |tree| git::check_config(tree, &spec.home))?;
         let (writable, pinned) = guards.scope(layout, self.image.is_some());
         let rules = guards.complete(GuardRules {
             workspace: workspace.map(Into::into),

@@ -43,10 +43,11 @@ impl<'a> Copier<'a> {
         Self { spec, guards, layout, room: MAX_CONFIG, count: 0 }
     }
 
-    /// `repository` is the workspace's.
-    pub fn add_settings(&mut self, settings: &Settings, repository: Option<&Repository>) {
+    pub fn add_settings(&mut self, settings: &Settings) {
         let spec = self.spec;
         let mut top = Vec::new();
+        let mut trees = spec.workspace.ancestors().filter(|_| spec.empty_base.is_none());
+        let repository = trees.find_map(|tree| Repository::of_tree(tree, &spec.home));
         let own = repository.iter().flat_map(|it| &it.config.settings);
         let all = settings.files.iter().flat_map(|it| &it.settings).chain(own);
         for filter in filters::optional(all.filter(|_| spec.empty_base.is_none()), spec) {

@@ -55,16 +55,14 @@ pub fn enclosing_tree(workspace: &Path) -> Option<&Path> {
     top.filter(|top| *top != workspace)
 }
 
-/// Reads the repository of a work tree.
-///
 /// The guard would protect a whole work tree whose config it cannot read to the end.
-pub fn repository(tree: &Path, home: &Path) -> Result<Option<Repository>> {
-    let Some(repository) = Repository::of_tree(tree, home) else { return Ok(None) };
+pub fn check_config(tree: &Path, home: &Path) -> Result<()> {
+    let Some(repository) = Repository::of_tree(tree, home) else { return Ok(()) };
     if let Some(how) = repository.config.past_limit {
         refuse!(
             "{} {how}, which is the limit; remove or shorten it",
             quote(repository.common.path.join("config"))
         );
     }
-    Ok(Some(repository))
+    Ok(())
 }
