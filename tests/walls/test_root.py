@@ -5,10 +5,10 @@ import subprocess
 
 import pytest
 
-from support.common import files, output, python, sh
+from fumehood import Policy
+from support.common import IS_ROOT, files, output, python, sh
 
 OTHER = 4321
-IS_ROOT = os.geteuid() == 0
 
 
 def give(*paths):
@@ -44,6 +44,15 @@ def test_tar_and_cp_keep_owners_and_modes(hood, workspace, place):
 
     assert (output(result), result.stderr, result.denials) == ("", b"", [])
     assert listing(workspace / "copy") == listing(tree)
+
+
+def test_a_private_folder_stays_writable_after_a_snapshot(hood, workspace):
+    with hood.sandbox(Policy(mode="overlay")) as box:
+        output(
+            box.run(sh("mkdir /dev/shm/d; chown $1 /dev/shm/d", OTHER if IS_ROOT else os.getuid()))
+        )
+        box.snapshot()
+        assert output(box.run(sh("echo 1 >/dev/shm/d/new; cat /dev/shm/d/new"))) == "1\n"
 
 
 def test_another_users_workspace_is_writable(hood, workspace):

@@ -52,7 +52,7 @@ impl Call<'_> {
         let applies = self.shared.filter.serves_root()
             && (gives_away || found.iter().any(is_foreign))
             && found.iter().all(|it| self.is_in_writable_mount(it));
-        if applies && gives_away {
+        if applies && found.iter().any(|it| !self.shared.is_brokered(&it.path)) {
             HAS_GIVEN_AWAY.store(true, Relaxed);
         }
         applies.then(RootRights::raise).transpose()

@@ -23,7 +23,7 @@ const ETC: &str = "alternatives ld.so.cache localtime timezone os-release debian
     redhat-release ssl/certs ssl/cert.pem ssl/openssl.cnf ca-certificates/extracted pki/ca-trust
     pki/java pki/tls/certs pki/tls/cert.pem pki/tls/openssl.cnf crypto-policies fonts mime.types
     protocols services terminfo inputrc shells chromium.d vim perl R ImageMagick-6 ImageMagick-7
-    maven/m2.conf maven/logging";
+    maven/m2.conf maven/logging xattr.conf";
 const ETC_PREFIXES: [&str; 2] = ["python3", "java"];
 
 /// The same in every sandbox, as the host name is. The host's own would identify the machine.
