@@ -145,3 +145,30 @@ def test_naming_a_group_drops_the_others(box):
 def test_a_missing_working_folder_is_made(hood, box, image, workspace):
     result = hood.run(sh("pwd; stat -c'%U %a' ."), fumehood.Policy(image=image), user="nobody")
     assert (output(result), result.denials) == ("/not/there\nroot 755\n", [])
+
+
+def test_chroot_works_for_root_and_leads_nowhere_else(box, host, canary):
+    # With its folder outside its root, a process can climb to the top of the mounts.
+    script = """mkdir '/jail'; open(F, '>/jail/in'); print F 'in'; close F;
+        chdir '/'; chroot '/jail' or die $!; open(F, '</in') or die $!; print <F>;
+        chdir '..' for 1..20; chroot '.'; open(F, $ARGV[0]) and print <F>"""
+    (host / "granted").write_text("granted")
+    climbs = [["perl", "-e", script, str(it)] for it in (host / "granted", canary.path)]
+    assert [output(box.run(it)) for it in climbs] == ["ingranted", "in"]
+    assert box.run(["chroot", "/", "true"], user="me").exit_code
+
+
+SSH = """set -e; for it in /debs/*; do dpkg-deb --fsys-tarfile $it | tar xh -C/; done
+useradd -r sshd; mkdir -p /run/sshd; cp /usr/share/openssh/sshd_config /etc/ssh
+ssh-keygen -qN '' -t ed25519 -f /etc/ssh/ssh_host_ed25519_key
+for it in right wrong; do ssh-keygen -qN '' -t ed25519 -f /root/$it; done
+install -Do me /root/right.pub /home/me/.ssh/authorized_keys; /usr/sbin/sshd"""
+
+
+def test_sshd_accepts_a_login(box):
+    output(box.run(sh(SSH)))
+    ssh = "ssh -qtt -oBatchMode=yes -oStrictHostKeyChecking=no -oConnectionAttempts=30 -i $1"
+    login = f"{ssh} me@localhost 'id -un; tty; sudo id -un' </dev/null"
+    right, wrong = (box.run(sh(login, f"/root/{it}")) for it in ("right", "wrong"))
+    assert output(right).split() == ["me", "/dev/pts/0", "root"]
+    assert (wrong.exit_code, wrong.stdout) == (255, b"")
