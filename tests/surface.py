@@ -19,11 +19,18 @@ from fumehood.policy import schema
 
 PACKAGE = Path(fumehood.__file__).parent
 SNAPSHOT = Path(__file__).with_suffix(".txt")
-MODULES = ("fumehood", "fumehood.aio", "fumehood.agent", "fumehood.verify")
+MODULES = (
+    "fumehood",
+    "fumehood.aio",
+    "fumehood.compose",
+    "fumehood.compose.aio",
+    "fumehood.agent",
+    "fumehood.verify",
+)
 ADAPTERS = ("deepagents", "inspect_ai", "minisweagent", "openai_agents")
 # Their constructors are not public.
 RETURNED = """Agent Approval Change Chunk DaemonStatus Event Files Grant Hood Image Overlay
-    Process Record Result Sandbox Shell Token Usage"""
+    Process Record Result Sandbox Shell Token Usage Model Project Service ServiceStatus"""
 
 
 def names():

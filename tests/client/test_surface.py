@@ -24,7 +24,17 @@ LAYERS = {
     "verify": ["agent"],
     "bench": ["agent", "verify"],
     "integrations": [],
-    "cli": ["tools", "bench", "integrations", "hostenv", "policy", "audit", "errors", "_core"],
+    "cli": [
+        "compose",
+        "tools",
+        "bench",
+        "integrations",
+        "hostenv",
+        "policy",
+        "audit",
+        "errors",
+        "_core",
+    ],
 }
 
 

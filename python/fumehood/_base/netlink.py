@@ -42,7 +42,7 @@ def set_local_route(sock: socket.socket, address: str, is_present: bool, source:
 def refuse_datagrams(sock: socket.socket, own: str, prefix: int, open_port: int) -> None:
     """Makes UDP fail for the other addresses of an IPv4 subnet, but to `open_port`.
 
-    It may be repeated. The kernel's own first rule, for the table of local routes, moves to the end.
+    It may be repeated. The kernel's own first rule, for local routes, moves to the end.
     """
     address = _attribute(_FRA_DST, socket.inet_aton(own))
     udp = address + _attribute(_FRA_IP_PROTO, bytes([socket.IPPROTO_UDP]))

@@ -14,6 +14,7 @@ COMMANDS = {
     "prune": "drop the kept overlays that have no changes, or the old ones",
     "mcp": "serve a sandbox's tools to an MCP client, on standard input and output",
     "image": "list, pull or remove images",
+    "compose": "run the services of a compose file, each in a sandbox",
     "policy": "check or show a policy, or print its schema",
     "why": "say whether a policy allows something, and by which rule",
     "probe": "prove the walls and the authority on this host, each beside a control",

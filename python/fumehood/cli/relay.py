@@ -17,9 +17,11 @@ _FORWARDED = (
 )
 
 
-def relay(run_stream: Callable[..., Result], *, keep_output: bool) -> Result:
+def relay(
+    run_stream: Callable[..., Result], *, keep_output: bool, may_use_terminal: bool = True
+) -> Result:
     """`run_stream` is that of a `Hood` or a `Sandbox`, with the command already bound."""
-    interactive = not keep_output and terminal.is_interactive()
+    interactive = may_use_terminal and not keep_output and terminal.is_interactive()
     # In the background, reading the terminal then fails instead of stopping this process.
     signal.signal(signal.SIGTTIN, signal.SIG_IGN)
     # Closed at the end, so that what is typed from then on is not taken for the command.

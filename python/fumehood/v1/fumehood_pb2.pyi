@@ -320,14 +320,16 @@ class Chunk(_message.Message):
     def __init__(self, stream: _Optional[_Union[Stream, str]] = ..., offset: _Optional[int] = ..., data: _Optional[bytes] = ..., omitted: _Optional[int] = ...) -> None: ...
 
 class OutputRequest(_message.Message):
-    __slots__ = ("process_id", "offset", "stream")
+    __slots__ = ("process_id", "offset", "stream", "so_far")
     PROCESS_ID_FIELD_NUMBER: _ClassVar[int]
     OFFSET_FIELD_NUMBER: _ClassVar[int]
     STREAM_FIELD_NUMBER: _ClassVar[int]
+    SO_FAR_FIELD_NUMBER: _ClassVar[int]
     process_id: str
     offset: int
     stream: Stream
-    def __init__(self, process_id: _Optional[str] = ..., offset: _Optional[int] = ..., stream: _Optional[_Union[Stream, str]] = ...) -> None: ...
+    so_far: bool
+    def __init__(self, process_id: _Optional[str] = ..., offset: _Optional[int] = ..., stream: _Optional[_Union[Stream, str]] = ..., so_far: bool = ...) -> None: ...
 
 class OutputResponse(_message.Message):
     __slots__ = ("chunk",)

@@ -46,15 +46,17 @@ class Process:
         """Close its standard input, without waiting. A command with a terminal gets Ctrl-D."""
         await calls.call(self._channel, "Write", pb.WriteRequest(process_id=self.id, close=True))
 
-    async def output(self, offset: int = 0) -> AsyncIterator[Chunk]:
+    async def output(self, offset: int = 0, *, follow: bool = True) -> AsyncIterator[Chunk]:
         """Yield the output of both streams as it appears, until they end.
 
         If the connection breaks, this tries for ten seconds to resume, and repeats no byte.
 
         Args:
             offset: Where to begin, counting the bytes of both streams together.
+            follow: If false, it ends with what has been printed so far.
         """
         request = pb.OutputRequest(process_id=self.id, offset=requests.number(offset, "offset"))
+        request.so_far = not follow
         async for chunk in calls.follow_output(self._channel, request):
             yield replies.chunk(chunk)
 

@@ -1,6 +1,7 @@
 """The calls about commands."""
 
 import hashlib
+import math
 import threading
 import time
 from collections.abc import Iterator
@@ -93,7 +94,12 @@ class ProcessCalls:
                 raise InvalidRequest("the stream is unknown")
             stream = messages.STREAMS.index(request.stream) if request.stream else None
             offset = request.offset
-            while context.is_active() and (piece := process.buffer.read(offset, stream, 0.25)):
+            end = process.buffer.length(stream) if request.so_far else math.inf
+            while (
+                offset < end
+                and context.is_active()
+                and (piece := process.buffer.read(offset, stream, 0.25))
+            ):
                 if piece.data or piece.omitted:
                     yield pb.OutputResponse(chunk=messages.chunk(piece))
                     offset += len(piece.data) + piece.omitted

@@ -1,0 +1,1 @@
+"""The asyncio calls. scripts/generate derives the blocking ones from them."""

@@ -1,0 +1,1 @@
+"""The blocking calls, which scripts/generate derives from the asyncio ones."""
