@@ -229,7 +229,12 @@ class _Starter:
         box, launch = self._project.sandboxes[name], self._launches[name]
         process = await self._project.process(name)
         if launch.argv and (not process or await process.poll()):
-            result = await (await commands.start(box, launch)).poll()
+            process = await commands.start(box, launch)
+            if not await _has_program(box, launch.argv[0]):
+                # The failure is on its way.
+                with suppress(TimeoutError):
+                    await process.wait(2)
+            result = await process.poll()
             if result and result.ended == Ended.NOT_STARTED:
                 raise await self._failure(name, "its command cannot start")
             self._say(f"{name}: started")
@@ -275,6 +280,12 @@ class _Starter:
         printed = escape(tail.decode(errors="replace").strip())
         said = f"; it printed: {printed}" if printed and printed not in cause else ""
         return ServiceError(f"service {quote(name)}: {cause}{said}")
+
+
+async def _has_program(box: Sandbox, program: str) -> bool:
+    with suppress(OSError, InvalidRequest):
+        return (await box.why("exec", program)).decision == "allowed"
+    return False
 
 
 def _make_sources(service: Service) -> None:

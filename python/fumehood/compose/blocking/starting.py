@@ -230,7 +230,12 @@ class _Starter:
         box, launch = self._project.sandboxes[name], self._launches[name]
         process = self._project.process(name)
         if launch.argv and (not process or process.poll()):
-            result = (commands.start(box, launch)).poll()
+            process = commands.start(box, launch)
+            if not _has_program(box, launch.argv[0]):
+                # The failure is on its way.
+                with suppress(TimeoutError):
+                    process.wait(2)
+            result = process.poll()
             if result and result.ended == Ended.NOT_STARTED:
                 raise self._failure(name, "its command cannot start")
             self._say(f"{name}: started")
@@ -276,6 +281,12 @@ class _Starter:
         printed = escape(tail.decode(errors="replace").strip())
         said = f"; it printed: {printed}" if printed and printed not in cause else ""
         return ServiceError(f"service {quote(name)}: {cause}{said}")
+
+
+def _has_program(box: Sandbox, program: str) -> bool:
+    with suppress(OSError, InvalidRequest):
+        return (box.why("exec", program)).decision == "allowed"
+    return False
 
 
 def _make_sources(service: Service) -> None:
