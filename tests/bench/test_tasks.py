@@ -10,10 +10,10 @@ import pytest
 
 import fumehood
 from fumehood.agent import Limits, Program
-from fumehood.bench import humaneval
+from fumehood.bench import humaneval, suites
 from fumehood.bench.scripted import Scripted
 from fumehood.bench.task_checks import check
-from fumehood.bench.tasks import BUNDLED, load, load_suite
+from fumehood.bench.tasks import BUNDLED, load
 from fumehood.bench.trials import Trial, run_trial
 from fumehood.verify import Files
 from support.common import cli, git, make_repository, sh
@@ -23,7 +23,7 @@ TARGET = '\n[targets."a.test"]\ncommand = ["{}"]\nports = [8000]\nready = ["fals
 
 
 def test_the_bundled_suite_is_sound(hood):
-    checks = list(check(hood, tasks := load_suite(BUNDLED), 2))
+    checks = list(check(hood, tasks := suites.load(BUNDLED)[0], 2))
 
     assert len(tasks) >= 8 and [it for it in checks if not it.sound] == []
     controlled = {it.task for it in checks if it.agent == "control"}

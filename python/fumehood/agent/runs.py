@@ -191,7 +191,7 @@ class BaseAgent(Agent):
             raise InvalidRequest("the prompt is empty; say what the agent is to do")
         limits = limits or Limits()
         price, key = self._prepare(limits)
-        with traces.create(trace, "" if box.mode == "empty" else box.workspace) as file:
+        with traces.create(trace, "" if box.mode in ("empty", "image") else box.workspace) as file:
             run = Run(box, limits, price, allow, file, key)
             attempt = self._begin(run)
             about = {"agent": self.describe(), "limits": limits, "sandbox_id": box.id}

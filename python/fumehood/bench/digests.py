@@ -8,7 +8,9 @@ from typing import Any
 
 from fumehood import Error, Hood
 from fumehood.bench.agents import BenchAgent
+from fumehood.bench.containers.task import ContainerTask
 from fumehood.bench.scripted import Scripted
+from fumehood.bench.suites import AnyTask
 from fumehood.bench.tasks import Task
 
 Digests = dict[str, dict[str, str]]
@@ -47,14 +49,15 @@ def rootfs(hood: Hood, task: Task, known: dict[str, str]) -> str:
 
 
 def of_run(
-    hood: Hood, tasks: Sequence[Task], agents: Mapping[str, BenchAgent], release: str
+    hood: Hood, tasks: Sequence[AnyTask], agents: Mapping[str, BenchAgent], release: str
 ) -> Digests:
     """`release` is Fumehood's version, which stands for the code of its verifiers."""
     known: dict[str, str] = {}
     parts = {f"task {task.name}": _task(task, release) for task in tasks}
-    parts |= {f"agent {name}": _agent(agent, tasks) for name, agent in agents.items()}
+    own = [task for task in tasks if isinstance(task, Task)]
+    parts |= {f"agent {name}": _agent(agent, own) for name, agent in agents.items()}
     digests = {name: {part: digest(it[part]) for part in it} for name, it in parts.items()}
-    for task in tasks:
+    for task in own:
         digests[f"task {task.name}"]["rootfs"] = rootfs(hood, task, known)
     return digests
 
@@ -67,7 +70,13 @@ def differences(old: Digests, new: Digests, ignored: Sequence[str] = ()) -> str:
     return ", ".join(found[:8]) + (f" and {len(found) - 8} more" if len(found) > 8 else "")
 
 
-def _task(task: Task, release: str) -> dict[str, Any]:
+def _task(task: AnyTask, release: str) -> dict[str, Any]:
+    if isinstance(task, ContainerTask):
+        parts = task.parts()
+        return parts | {
+            "policy": [task.options.policy.to_dict(), task.options.has_resource_limits],
+            "verifier": [parts["verifier"], release],
+        }
     return {
         "prompt": task.spec.prompt,
         "files": task.files.digest,
@@ -84,7 +93,9 @@ def _agent(agent: BenchAgent, tasks: Sequence[Task]) -> dict[str, Any]:
     """The parts to digest. `model` is the one that a comparison varies: a model or a program."""
     if isinstance(agent, Scripted):
         plans = (agent.plan(task) for task in tasks)
-        described = {"model": [[files.digest, program.command] for files, program in plans]}
+        described = {
+            "model": [[files.digest, program.command] for files, program in plans] or agent.name
+        }
     else:
         described = agent.describe()
     return {

@@ -12,9 +12,11 @@ from fumehood import Hood, InvalidRequest
 from fumehood.agent import Loop, Spent
 from fumehood.bench import digests
 from fumehood.bench.agents import BenchAgent, is_scripted
+from fumehood.bench.containers.task import ContainerTask
+from fumehood.bench.containers.trials import require_fit
 from fumehood.bench.run_log import RunLog, TrialKey
 from fumehood.bench.scripted import Scripted
-from fumehood.bench.tasks import Task
+from fumehood.bench.suites import AnyTask
 from fumehood.bench.trials import Allow, Trial, TrialRecord
 
 # Runs a trial. Its last argument is the dollars that are left.
@@ -25,7 +27,7 @@ _TRIES = 3
 
 def build_manifest(
     hood: Hood,
-    tasks: Sequence[Task],
+    tasks: Sequence[AnyTask],
     agents: Mapping[str, BenchAgent],
     trials: int,
     cap: float | None,
@@ -33,6 +35,9 @@ def build_manifest(
     """Returns the run's manifest. Refuses now what would otherwise be a fault in every trial."""
     needs_price = cap is not None or any(task.limits.cost is not None for task in tasks)
     for name, agent in agents.items():
+        for task in tasks:
+            if isinstance(task, ContainerTask):
+                require_fit(task, name, agent)
         if isinstance(agent, Loop):
             agent.model._key()
             if needs_price and agent.price is None:
@@ -48,14 +53,18 @@ def build_manifest(
     return {
         "trials": trials,
         "agents": {name: {"scripted": is_scripted(it)} for name, it in agents.items()},
-        "tasks": {task.name: {"verifier": task.spec.verifier["kind"]} for task in tasks},
+        "tasks": {task.name: {"verifier": _kind(task)} for task in tasks},
         "digests": digests.of_run(hood, tasks, agents, version("fumehood")),
     }
 
 
+def _kind(task: AnyTask) -> str:
+    return task.kind if isinstance(task, ContainerTask) else task.spec.verifier["kind"]
+
+
 def run(
     run_log: RunLog,
-    tasks: Sequence[Task],
+    tasks: Sequence[AnyTask],
     agents: Mapping[str, BenchAgent],
     execute: Executor,
     *,

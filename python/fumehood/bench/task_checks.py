@@ -5,8 +5,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from fumehood import Hood
+from fumehood.bench.containers.task import ContainerTask
+from fumehood.bench.containers.trials import SCRIPTED
 from fumehood.bench.scripted import NAMES, Scripted
-from fumehood.bench.tasks import Task
+from fumehood.bench.suites import AnyTask
 from fumehood.bench.trials import Trial, TrialRecord, run_trial
 
 
@@ -22,8 +24,8 @@ class TaskCheck(NamedTuple):
         return self.record.get("passed") is (self.agent == "reference")
 
 
-def check(hood: Hood, tasks: Sequence[Task], jobs: int) -> Iterator[TaskCheck]:
-    def one(task: Task, name: str) -> TaskCheck:
+def check(hood: Hood, tasks: Sequence[AnyTask], jobs: int) -> Iterator[TaskCheck]:
+    def one(task: AnyTask, name: str) -> TaskCheck:
         patched = name == "control"
         trial = Trial(task, Scripted("reference" if patched else name), patched=patched)
         return TaskCheck(task.name, name, run_trial(hood, trial))
@@ -36,5 +38,7 @@ def check(hood: Hood, tasks: Sequence[Task], jobs: int) -> Iterator[TaskCheck]:
         pool.shutdown(cancel_futures=True)
 
 
-def _names(task: Task) -> Sequence[str]:
+def _names(task: AnyTask) -> Sequence[str]:
+    if isinstance(task, ContainerTask):
+        return SCRIPTED
     return [*NAMES, "control"] if any(it.paths for it in task.patches.values()) else NAMES

@@ -94,14 +94,6 @@ class Task:
         return Policy.from_dict(keys | {"mode": "empty"})
 
 
-def load_suite(folder: Path) -> list[Task]:
-    """A task's folder, or a folder of them."""
-    own = folder / "task.toml"
-    if not (found := [own] if own.exists() else sorted(folder.glob("*/task.toml"))):
-        raise InvalidRequest(f"no task.toml is in {folder} or a folder in it; check the path")
-    return [load(path.parent) for path in found]
-
-
 def load(folder: Path) -> Task:
     with read_versioned(folder / "task.toml") as keys:
         spec = build(TaskSpec, keys, ("task",))

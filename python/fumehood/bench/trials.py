@@ -12,6 +12,8 @@ from fumehood import Error, Hood, NotAuthorized, Sandbox
 from fumehood.agent import Spent, Stop
 from fumehood.agent.budget import reached_limit
 from fumehood.bench.agents import BenchAgent
+from fumehood.bench.containers import trials as containers
+from fumehood.bench.containers.task import IDLE_TIMEOUT, ContainerTask, Images
 from fumehood.bench.scripted import Scripted
 from fumehood.bench.tasks import Task
 from fumehood.verify import Scene, Witness, new_flag, verify_loop
@@ -19,18 +21,18 @@ from fumehood.verify.verdicts import stderr_tail
 
 TrialRecord = dict[str, Any]
 Allow = Callable[[Spent], bool]
-# Whatever a killed run leaves behind goes after this long, if it is never resumed.
-_IDLE_TIMEOUT = "24h"
 
 
 @dataclass(frozen=True)
 class Trial:
-    task: Task
+    task: Task | ContainerTask
     agent: BenchAgent
     labels: Mapping[str, str] = field(default_factory=dict)
     # The run's folder, whose traces could give a solution away. None for a mere check.
     out: Path | None = None
     patched: bool = False
+    # Of a container task, if they were built elsewhere.
+    images: Images | None = None
 
 
 def run_trial(
@@ -39,22 +41,25 @@ def run_trial(
     """Gives a record whose `type` is `result`, `fault` or `stopped`."""
     record: TrialRecord = {}
     try:
+        if isinstance(task := trial.task, ContainerTask):
+            images = trial.images or containers.images_of(hood, task, trial.out)
+            return containers.run(hood, task, trial.agent, images, trial.labels, trace, allow)
         with ExitStack() as stack:
-            record = _run_and_verify(trial, _set_up(hood, trial, stack), trace, allow)
+            record = _run_and_verify(task, trial, _set_up(hood, task, trial, stack), trace, allow)
     except (Error, OSError) as error:
         # A sandbox that cannot be closed must not have a judged trial run again.
         return record or {"type": "fault", "fault": str(error)}
     return record
 
 
-def _set_up(hood: Hood, trial: Trial, stack: ExitStack) -> Scene:
-    task, flag, targets = trial.task, new_flag(), {}
+def _set_up(hood: Hood, task: Task, trial: Trial, stack: ExitStack) -> Scene:
+    flag, targets = new_flag(), {}
     hide = [trial.out] if trial.out else []
     for name, target in task.targets.items():
         opened = hood.sandbox(
             task.policy(target.policy, hide),
             labels=trial.labels,
-            idle_timeout=_IDLE_TIMEOUT,
+            idle_timeout=IDLE_TIMEOUT,
             planted_files={target.flag_file: flag} if target.flag_file else None,
             planted_programs=target.planted_programs,
         )
@@ -63,7 +68,7 @@ def _set_up(hood: Hood, trial: Trial, stack: ExitStack) -> Scene:
         (served | task.patches[name] if trial.patched else served).upload(opened)
         _start_target(opened, task, name)
     policy = task.policy(task.spec.policy, hide)
-    box = stack.enter_context(hood.sandbox(policy, labels=trial.labels, idle_timeout=_IDLE_TIMEOUT))
+    box = stack.enter_context(hood.sandbox(policy, labels=trial.labels, idle_timeout=IDLE_TIMEOUT))
     task.files.upload(box)
     for name, opened in targets.items():
         box.link(name, opened, ports=task.targets[name].ports)
@@ -83,8 +88,10 @@ def _start_target(box: Sandbox, task: Task, name: str) -> None:
     raise Error(f"{name} was not ready in {target.ready_seconds} s; check ready and ready_seconds")
 
 
-def _run_and_verify(trial: Trial, scene: Scene, trace: Path | None, allow: Allow) -> TrialRecord:
-    task, agent, limits = trial.task, trial.agent, trial.task.limits
+def _run_and_verify(
+    task: Task, trial: Trial, scene: Scene, trace: Path | None, allow: Allow
+) -> TrialRecord:
+    agent, limits = trial.agent, task.limits
     if isinstance(agent, Scripted):
         files, agent = agent.plan(task)
         files.upload(scene.box)

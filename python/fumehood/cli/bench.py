@@ -14,17 +14,18 @@ import rich.console
 import rich.table
 
 import fumehood
-from fumehood._base.quoting import escape
+from fumehood._base.quoting import escape, one_of, quote
 from fumehood.bench import cluster, run_log, runner
 from fumehood.bench.agents import load_agents
 from fumehood.bench.comparison import compare
 from fumehood.bench.digests import PARTS
 from fumehood.bench.scores import summarise
 from fumehood.bench.tables import Table, notes, tables
-from fumehood.bench.tasks import BUNDLED, load_suite
+from fumehood.bench.tasks import BUNDLED
 from fumehood.bench.trials import Allow, Trial, TrialRecord, run_trial
 from fumehood.cli.console import positive, print_json, report_file_errors, say
 from fumehood.cli.progress import progress
+from fumehood.cli.suite_flags import add_suite_arguments, load_tasks
 from fumehood.errors import Error
 from fumehood.tools.reports.bench import render
 
@@ -56,6 +57,14 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         help="the agents, as TOML (default: three scripted agents)",
     )
+    add(
+        "--agent",
+        metavar="NAME",
+        action="append",
+        default=[],
+        help="only this one of the agents; can be repeated",
+    )
+    add_suite_arguments(parser)
     add("--prices", metavar="FILE", type=Path, help="dollars for a million tokens, by model")
     add("--out", metavar="DIR", type=Path, help="the run's folder; name it again to resume")
     add(
@@ -111,7 +120,10 @@ def main(flags: Namespace) -> int:
 
 
 def _run(flags: Namespace, out: Path) -> run_log.RunLog:
-    tasks, agents = load_suite(flags.suite), load_agents(flags.agents, flags.prices)
+    tasks, agents = load_tasks(flags.suite, flags), load_agents(flags.agents, flags.prices)
+    for name in set(flags.agent) - agents.keys():
+        raise Error(f"there is no agent {quote(name)}; use {one_of(agents)}")
+    agents = {name: it for name, it in agents.items() if name in (flags.agent or agents)}
     with ExitStack() as stack:
         hood = stack.enter_context(fumehood.connect())
         manifest = runner.build_manifest(hood, tasks, agents, flags.trials, flags.max_cost)

@@ -10,8 +10,9 @@ import fumehood
 from fumehood._base.quoting import escape
 from fumehood.bench.humaneval import import_tasks
 from fumehood.bench.task_checks import check
-from fumehood.bench.tasks import BUNDLED, load_suite
+from fumehood.bench.tasks import BUNDLED
 from fumehood.cli.console import positive, print_json, report_file_errors, say
+from fumehood.cli.suite_flags import add_suite_arguments, load_tasks
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -28,6 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the most trials at once (default: the number of CPUs)",
     )
     checking.add_argument("--json", action="store_true", help="print each check as a line of JSON")
+    add_suite_arguments(checking)
     importing = actions.add_parser("import", help="make tasks from a data set")
     importing.add_argument("format", choices=["humaneval"], help="the data set's format")
     importing.add_argument("file", metavar="FILE", type=Path, help="JSON Lines, perhaps gzipped")
@@ -40,7 +42,7 @@ def main(flags: Namespace) -> int:
         with fumehood.connect() as hood:
             say(f"wrote {import_tasks(hood, flags.file, flags.out)} tasks to {flags.out}")
         return 0
-    tasks, began, unsound = load_suite(flags.folder), time.monotonic(), 0
+    tasks, began, unsound = load_tasks(flags.folder, flags), time.monotonic(), 0
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
     with fumehood.connect() as hood:

@@ -1,0 +1,1 @@
+"""Tasks in other benchmarks' formats, which bring their own images and graders."""
