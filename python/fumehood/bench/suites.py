@@ -4,12 +4,13 @@ import os
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from pathlib import Path
+from typing import Any
 
-from fumehood import Error, InvalidRequest
+from fumehood import InvalidRequest, PolicyError
 from fumehood._base import toml
 from fumehood._base.quoting import escape
 from fumehood.bench import tasks
-from fumehood.bench.containers import folders, harbor, terminal_bench
+from fumehood.bench.containers import folders, harbor, instances, rows, terminal_bench
 from fumehood.bench.containers.task import ContainerTask, Options
 
 AnyTask = tasks.Task | ContainerTask
@@ -23,20 +24,22 @@ def load(
     options = options or Options()
     found: list[AnyTask] = []
     refused: list[str] = []
-    for folder in _folders(path):
-        name = Path(os.path.abspath(folder)).name
+    for name, source in _sources(path).items():
         if patterns and not any(fnmatchcase(name, it) for it in patterns):
             continue
-        if _is_own(folder):
+        if isinstance(source, Path) and _is_own(source):
             if options != Options():
                 raise InvalidRequest(
                     f"{escape(name)} has its own policy; drop --policy and --no-resource-limits"
                 )
-            found.append(tasks.load(folder))
+            found.append(tasks.load(source))
             continue
         try:
-            found.append(_load(name, folder.resolve(), options))
-        except (Error, OSError) as error:
+            if isinstance(source, Path):
+                found.append(_load(name, source.resolve(), options))
+            else:
+                found.append(instances.load(source, path.parent, options))
+        except (InvalidRequest, PolicyError, OSError) as error:
             refused.append(escape(f"{name}: {error}"))
     if not (found or refused):
         raise InvalidRequest(f"no task in {path} matches --task; check the names")
@@ -50,6 +53,17 @@ def require_none(refused: Sequence[str], cure: str) -> None:
         more = [f"and {len(refused) - _SHOWN} more"] * (len(refused) > _SHOWN)
         listed = ". ".join([*refused[:_SHOWN], *more])
         raise InvalidRequest(f"{len(refused)} tasks are refused{cure}. {listed}")
+
+
+def _sources(path: Path) -> dict[str, Path | dict[str, Any]]:
+    """Each task's folder or row, by its name."""
+    if path.suffix not in rows.SUFFIXES or path.is_dir():
+        return {Path(os.path.abspath(it)).name: it for it in _folders(path)}
+    found: dict[str, Path | dict[str, Any]] = {}
+    for row in rows.read(path):
+        if found.setdefault(name := str(row["instance_id"]), row) is not row:
+            raise InvalidRequest(f"{path} holds {escape(name)} twice")
+    return found
 
 
 def _folders(path: Path) -> list[Path]:

@@ -15,7 +15,7 @@ import rich.table
 
 import fumehood
 from fumehood._base.quoting import escape, one_of, quote
-from fumehood.bench import cluster, run_log, runner
+from fumehood.bench import cluster, predictions, run_log, runner
 from fumehood.bench.agents import load_agents
 from fumehood.bench.comparison import compare
 from fumehood.bench.digests import PARTS
@@ -49,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         nargs="?",
         default=BUNDLED,
-        help="a task, or a folder of tasks (default: the bundled suite)",
+        help="a task, a folder of tasks, or a file of SWE-bench instances (default: the bundled suite)",
     )
     add(
         "--agents",
@@ -112,6 +112,8 @@ def main(flags: Namespace) -> int:
         _print(*tables(summary))
         print(*map(escape, notes(summary)), sep="\n")
     say(f"the page is {run.folder / 'report.html'}")
+    if folder := predictions.write(run):
+        say(f"the predictions are in {folder}")
     if summary["missing"]:
         capped = flags.max_cost is not None and run.cost >= flags.max_cost
         cure = "raise --max-cost" if capped else "fix the faults"
