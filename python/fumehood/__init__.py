@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from fumehood.client.blocking.hood import Hood, connect
     from fumehood.client.blocking.overlays import Overlay
     from fumehood.client.blocking.processes import Process
+    from fumehood.client.blocking.reservations import Reservation
     from fumehood.client.blocking.sandboxes import Sandbox, Shell
     from fumehood.client.image_config import HealthCheck, ImageConfig
     from fumehood.client.values import (
@@ -85,6 +86,7 @@ __all__ = [
     "Process",
     "Reason",
     "Record",
+    "Reservation",
     "Result",
     "Sandbox",
     "Shell",
@@ -113,6 +115,7 @@ if not TYPE_CHECKING:
                 "client.values",
                 "client.blocking.hood",
                 "client.blocking.sandboxes",
+                "client.blocking.reservations",
             ):
                 if hasattr(found := import_module(f"fumehood.{module}"), name):
                     return globals().setdefault(name, getattr(found, name))

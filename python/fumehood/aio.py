@@ -10,6 +10,17 @@ from fumehood.client.asynchronous.grants import Grant
 from fumehood.client.asynchronous.hood import Hood, connect
 from fumehood.client.asynchronous.overlays import Overlay
 from fumehood.client.asynchronous.processes import Process
+from fumehood.client.asynchronous.reservations import Reservation
 from fumehood.client.asynchronous.sandboxes import Sandbox, Shell
 
-__all__ = ["Approval", "Grant", "Hood", "Overlay", "Process", "Sandbox", "Shell", "connect"]
+__all__ = [
+    "Approval",
+    "Grant",
+    "Hood",
+    "Overlay",
+    "Process",
+    "Reservation",
+    "Sandbox",
+    "Shell",
+    "connect",
+]

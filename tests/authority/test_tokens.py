@@ -23,7 +23,7 @@ OWNERS = {"CreateToken", "Tokens", "RevokeToken", "AddSecrets", "Secrets", "Remo
 OWNERS |= {"Images", "PullImage", "RemoveImage", "Head", "Pin", "Expose"}
 OWNERS |= {"InspectImage", "SaveImage", "ExportImage", "PruneImages"}
 OWNERS |= {"ClaimStep", "CopyStep", "OpenStep", "CloseStep"}
-OWNERS |= {"Volumes", "RemoveVolume"}
+OWNERS |= {"Volumes", "RemoveVolume", "Reserve"}
 # These answer with what is the caller's own.
 LISTS = {"Sandboxes", "Records"}
 

@@ -20,8 +20,8 @@ REFERENCE, NOTHING = Scripted("reference"), Scripted("nothing")
 
 
 @pytest.fixture(scope="module", autouse=True)
-def _bases(tmp_path_factory, hood):
-    yield from use_debian(tmp_path_factory, hood)
+def _bases(scratch, hood):
+    yield from use_debian(scratch, hood)
 
 
 @pytest.fixture
@@ -222,7 +222,8 @@ def test_an_allowlist_cannot_widen_the_callers_network():
 
 
 def test_pytests_summary():
-    output = "PASSED early\n== short test summary info ==\nFAILED a.py::b - x\nPASSED c.py::b\nXFAIL a.py::d"
+    output = "PASSED early\n== short test summary info ==\n"
+    output += "FAILED a.py::b - x\nPASSED c.py::b\nXFAIL a.py::d"
     assert terminal_bench_parsers.PARSERS["pytest"](output) == {"b": False, "d": True}
 
 

@@ -1,14 +1,14 @@
 """Small tasks in Harbor's and Terminal-Bench's formats, which need only the tests' Debian root."""
 
+import os
 import shutil
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
 
-from fumehood import Busy, Hood
-from support.image_folder import image_folder
+from fumehood import Hood
+from support import debian
 
 _DOCKERFILE = "FROM debian:12\nWORKDIR /app\n"
 HARBOR = {
@@ -48,12 +48,15 @@ def write(folder: Path, files: Mapping[str, str]) -> Path:
     return folder
 
 
-def use_debian(factory: pytest.TempPathFactory, hood: Hood) -> Iterator[None]:
+def use_debian(scratch: Path, hood: Hood) -> Iterator[None]:
     """For a fixture: maps every base to the tests' Debian root."""
-    config = factory.mktemp("bases") / "build.toml"
-    config.write_text(f'[bases]\n"*" = "{image_folder(factory.getbasetemp())}"\n')
+    config = scratch / "debian-bases.toml"
+    if not config.exists():
+        layout = debian.oci_layout(scratch / "bench-base", [debian.debian_root()])
+        config.write_text(f'[bases]\n"*" = "oci:{layout}"\n')
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FUMEHOOD_BUILD_CONFIG", str(config))
         yield
-    with suppress(Busy):
+    # An ordinary user could not remove the files of the images' other users.
+    if os.geteuid():
         hood.prune_images()

@@ -13,10 +13,10 @@ from fumehood.agent import Spent, Stop
 from fumehood.agent.budget import reached_limit
 from fumehood.bench.agents import BenchAgent
 from fumehood.bench.containers import trials as containers
-from fumehood.bench.containers.task import IDLE_TIMEOUT, ContainerTask, Images
+from fumehood.bench.containers.task import IDLE_TIMEOUT, ContainerTask, Images, Room
 from fumehood.bench.scripted import Scripted
 from fumehood.bench.tasks import Task
-from fumehood.verify import Scene, Witness, new_flag, verify_loop
+from fumehood.verify import BlackBox, Scene, Tests, Witness, new_flag, verify_loop
 from fumehood.verify.verdicts import stderr_tail
 
 TrialRecord = dict[str, Any]
@@ -36,20 +36,45 @@ class Trial:
 
 
 def run_trial(
-    hood: Hood, trial: Trial, trace: Path | None = None, allow: Allow = lambda _: True
+    hood: Hood,
+    trial: Trial,
+    trace: Path | None = None,
+    allow: Allow = lambda _: True,
+    on_wait: Callable[[int], object] | None = None,
 ) -> TrialRecord:
     """Gives a record whose `type` is `result`, `fault` or `stopped`."""
     record: TrialRecord = {}
     try:
-        if isinstance(task := trial.task, ContainerTask):
-            images = trial.images or containers.images_of(hood, task, trial.out)
-            return containers.run(hood, task, trial.agent, images, trial.labels, trace, allow)
         with ExitStack() as stack:
-            record = _run_and_verify(task, trial, _set_up(hood, task, trial, stack), trace, allow)
+            task, began = trial.task, time.monotonic()
+            # Only the daemon's owner can queue.
+            with suppress(NotAuthorized):
+                sandboxes, memory = _room(task)
+                room = stack.enter_context(hood.reserve(sandboxes, memory=memory, on_wait=on_wait))
+                trial = replace(trial, labels={**trial.labels, **room.labels})
+            queued = {"queued_seconds": time.monotonic() - began}
+            if isinstance(task, ContainerTask):
+                images = trial.images or containers.images_of(hood, task, trial.out)
+                found = containers.run(hood, task, trial.agent, images, trial.labels, trace, allow)
+            else:
+                found = _run_and_verify(
+                    task, trial, _set_up(hood, task, trial, stack), trace, allow
+                )
+            record = found | queued
     except (Error, OSError) as error:
         # A sandbox that cannot be closed must not have a judged trial run again.
         return record or {"type": "fault", "fault": str(error)}
     return record
+
+
+def _room(task: Task | ContainerTask) -> Room:
+    if isinstance(task, ContainerTask):
+        return task.room()
+    policies = (task.spec.policy, *(it.policy for it in task.targets.values()))
+    memory = sum(task.policy(it).to_dict().get("limits", {}).get("memory", 0) for it in policies)
+    # These verifiers open a sandbox of their own, and a checker gets another.
+    fresh = isinstance(task.verifier, Tests | BlackBox) + ("checker" in task.spec.verifier)
+    return Room(len(policies) + fresh, memory)
 
 
 def _set_up(hood: Hood, task: Task, trial: Trial, stack: ExitStack) -> Scene:

@@ -49,7 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         type=Path,
         nargs="?",
         default=BUNDLED,
-        help="a task, a folder of tasks, or a file of SWE-bench instances (default: the bundled suite)",
+        help="a task, a folder of them, or a SWE-bench data set (default: the bundled suite)",
     )
     add(
         "--agents",
@@ -135,7 +135,15 @@ def _run(flags: Namespace, out: Path) -> run_log.RunLog:
         say(f"{len(run.missing)} of {len(run.planned)} trials to run, in {out}")
 
         def run_locally(trial: Trial, trace: Path, allow: Allow, left: float) -> TrialRecord:
-            return run_trial(hood, trial, trace, allow)
+            is_said = False
+
+            def on_wait(ahead: int) -> None:
+                nonlocal is_said
+                if not is_said:
+                    say(f"the host is full; {trial.task.name} is number {ahead + 1} in its queue")
+                is_said = True
+
+            return run_trial(hood, trial, trace, allow, on_wait)
 
         def show(record: TrialRecord) -> None:
             if record["type"] == "result":
@@ -145,7 +153,7 @@ def _run(flags: Namespace, out: Path) -> run_log.RunLog:
 
         execute: runner.Executor = run_locally
         if flags.executor == "ray":
-            execute = stack.enter_context(cluster.executor(manifest["digests"]))
+            execute = stack.enter_context(cluster.executor(hood, manifest["digests"], say))
         advance = stack.enter_context(progress(len(run.results), len(run.planned)))
         runner.run(run, tasks, agents, execute, jobs=flags.jobs or 1, cap=flags.max_cost, show=show)
     return run

@@ -22,6 +22,7 @@ from fumehood.daemon.overlay.layer_store import LayerStore
 from fumehood.daemon.overlays import Overlays
 from fumehood.daemon.processes import Processes
 from fumehood.daemon.recorder import Recorder
+from fumehood.daemon.reservations import Reservations
 from fumehood.daemon.sandbox.canaries import Canaries
 from fumehood.daemon.sandbox.live_sandbox import LiveSandbox
 from fumehood.daemon.sandboxes import Sandboxes
@@ -59,6 +60,9 @@ class Daemon:
             *(launcher, jobs, self.images, self.layer_store, Canaries(f"{state}/plants")),
             *(networks, self.vault, recorder, Slots("sandboxes", options.max_sandboxes)),
             self.volumes,
+        )
+        self.reservations = Reservations(
+            options, lambda: (it.config.labels for it in sandboxes.all())
         )
         self.saving = Saving(sandboxes, self.layer_store, images, self.builds)
         slots = Slots("processes", options.max_processes)

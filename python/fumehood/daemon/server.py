@@ -31,6 +31,7 @@ from fumehood.daemon.rpc.networks import NetworkCalls
 from fumehood.daemon.rpc.overlays import OverlayCalls
 from fumehood.daemon.rpc.processes import ProcessCalls
 from fumehood.daemon.rpc.records import RecordCalls
+from fumehood.daemon.rpc.reservations import ReservationCalls
 from fumehood.daemon.rpc.sandboxes import SandboxCalls
 from fumehood.daemon.rpc.volumes import VolumeCalls
 from fumehood.errors import Unavailable
@@ -118,6 +119,7 @@ def _servicer(daemon: Daemon, scratch: str, access: Access) -> SimpleNamespace:
         OverlayCalls(access, daemon.overlays, daemon.layer_store),
         ImageCalls(access, sandboxes, daemon.images, daemon.builds, daemon.saving),
         VolumeCalls(access, daemon.volumes),
+        ReservationCalls(access, daemon.reservations),
         NetworkCalls(access, daemon.vault, daemon.networks, recorder),
         AuthorityCalls(
             access, sandboxes, broker, daemon.approvals, daemon.tokens, daemon.vault, recorder

@@ -1090,6 +1090,29 @@ class RemoveVolumeResponse(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class ReserveRequest(_message.Message):
+    __slots__ = ("sandboxes", "memory_bytes")
+    SANDBOXES_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    sandboxes: int
+    memory_bytes: int
+    def __init__(self, sandboxes: _Optional[int] = ..., memory_bytes: _Optional[int] = ...) -> None: ...
+
+class ReserveResponse(_message.Message):
+    __slots__ = ("ahead", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    AHEAD_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    ahead: int
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, ahead: _Optional[int] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class Header(_message.Message):
     __slots__ = ("name", "value")
     NAME_FIELD_NUMBER: _ClassVar[int]

@@ -265,6 +265,11 @@ class FumehoodServiceStub(object):
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.SerializeToString,
                 response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.FromString,
                 _registered_method=True)
+        self.Reserve = channel.unary_stream(
+                '/fumehood.v1.FumehoodService/Reserve',
+                request_serializer=fumehood_dot_v1_dot_fumehood__pb2.ReserveRequest.SerializeToString,
+                response_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ReserveResponse.FromString,
+                _registered_method=True)
         self.Ask = channel.unary_unary(
                 '/fumehood.v1.FumehoodService/Ask',
                 request_serializer=fumehood_dot_v1_dot_fumehood__pb2.AskRequest.SerializeToString,
@@ -665,6 +670,13 @@ class FumehoodServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Reserve(self, request, context):
+        """Waits in a queue until the host has room, which is then held until the call is cancelled. Owner.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Ask(self, request, context):
         """Requests approval to send one request that an `ask` rule holds, or to run one command with
         more rights.
@@ -989,6 +1001,11 @@ def add_FumehoodServiceServicer_to_server(servicer, server):
                     servicer.RemoveVolume,
                     request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.FromString,
                     response_serializer=fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.SerializeToString,
+            ),
+            'Reserve': grpc.unary_stream_rpc_method_handler(
+                    servicer.Reserve,
+                    request_deserializer=fumehood_dot_v1_dot_fumehood__pb2.ReserveRequest.FromString,
+                    response_serializer=fumehood_dot_v1_dot_fumehood__pb2.ReserveResponse.SerializeToString,
             ),
             'Ask': grpc.unary_unary_rpc_method_handler(
                     servicer.Ask,
@@ -2299,6 +2316,33 @@ class FumehoodService(object):
             '/fumehood.v1.FumehoodService/RemoveVolume',
             fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeRequest.SerializeToString,
             fumehood_dot_v1_dot_fumehood__pb2.RemoveVolumeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Reserve(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/fumehood.v1.FumehoodService/Reserve',
+            fumehood_dot_v1_dot_fumehood__pb2.ReserveRequest.SerializeToString,
+            fumehood_dot_v1_dot_fumehood__pb2.ReserveResponse.FromString,
             options,
             channel_credentials,
             insecure,

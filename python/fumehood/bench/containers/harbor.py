@@ -20,6 +20,7 @@ from fumehood.bench.containers.task import (
     Images,
     Options,
     Progress,
+    Room,
     Step,
     Work,
 )
@@ -56,8 +57,8 @@ class HarborTask(ContainerTask):
             "verifier": folders.digest(self.folder, only=["tests", "steps"]),
         }
 
-    def sandboxes_needed(self) -> int:
-        return len(self._model().services)
+    def room(self) -> Room:
+        return self.once.get("room", lambda: services.room(self._model(), self.options))
 
     def build(self, hood: Hood, progress: Progress) -> Images:
         seconds = self.config.environment.build_timeout_sec

@@ -13,7 +13,7 @@ from secrets import token_hex
 from fumehood import Error, Hood, InvalidRequest, Policy, compose
 from fumehood._base.quoting import escape
 from fumehood.bench.containers import folders
-from fumehood.bench.containers.task import IDLE_TIMEOUT, Images, Options, Progress
+from fumehood.bench.containers.task import IDLE_TIMEOUT, Images, Options, Progress, Room
 from fumehood.compose.policies import build_policy
 
 # Below the task's folder, where compose files are told that the harness keeps its logs. Like every
@@ -29,6 +29,11 @@ def check_mounts(model: compose.Model, folder: Path, hidden: Sequence[str], main
                 raise InvalidRequest(f"{key}: trials must share nothing; make it read-only")
             if service.name == main and any(source.is_relative_to(folder / it) for it in hidden):
                 raise InvalidRequest(f"{key}: it would show {escape(source.name)} to the agent")
+
+
+def room(model: compose.Model, options: Options) -> Room:
+    memory = sum(it._settings.limits.get("memory", 0) for it in model.services.values())
+    return Room(len(model.services), int(memory) if options.has_resource_limits else 0)
 
 
 def build(

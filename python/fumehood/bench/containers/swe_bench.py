@@ -27,7 +27,12 @@ class SweBenchTask(SweTask):
     spec: Any
 
     def _tests(self) -> object:
-        return [self.spec.eval_script, self.spec.log_parser, self.spec.eval_type, version("swebench")]
+        return [
+            self.spec.eval_script,
+            self.spec.log_parser,
+            self.spec.eval_type,
+            version("swebench"),
+        ]
 
     def _run_tests(self, box: Sandbox, patch: str) -> Grade:
         from swebench.harness.grading import get_eval_report
@@ -62,7 +67,10 @@ def load(row: Mapping[str, Any], common: dict[str, Any]) -> SweBenchTask:
         raise InvalidRequest(
             f"it lacks {', '.join(missing)}; use the current revision of SWE-bench's data set"
         )
-    for key, known in (("log_parser", PARSER_REGISTRY), ("eval_type", [it.value for it in EvalType])):
+    for key, known in (
+        ("log_parser", PARSER_REGISTRY),
+        ("eval_type", [it.value for it in EvalType]),
+    ):
         if row[key] not in known:
             raise InvalidRequest(f"{key}: swebench does not know {quote(row[key])}")
     tests = {"FAIL_TO_PASS": common["fail_to_pass"], "PASS_TO_PASS": common["pass_to_pass"]}

@@ -74,7 +74,10 @@ def load(row: Mapping[str, Any], common: dict[str, Any], beside: Path) -> SweBen
         for name in ("run_script.sh", "parser.py")
     }
     issue = row["problem_statement"]
-    for key, title in (("requirements", "Requirements"), ("interface", "New interfaces introduced")):
+    for key, title in (
+        ("requirements", "Requirements"),
+        ("interface", "New interfaces introduced"),
+    ):
         issue += f"\n\n{title}:\n{row[key]}" if row.get(key) else ""
     return SweBenchProTask(
         **common,

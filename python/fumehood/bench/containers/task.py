@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from threading import Lock
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from fumehood import Error, Hood, Policy, Sandbox
 from fumehood.agent import Limits, Program
@@ -44,6 +44,13 @@ class Grade:
     doubt: str | None = None
     # More keys for the trial's record.
     details: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Room(NamedTuple):
+    """The most sandboxes that a trial has open at once, and the bytes that their limits allow."""
+
+    sandboxes: int
+    memory: int
 
 
 # Lets the agent work on one step.
@@ -103,6 +110,5 @@ class ContainerTask(ABC):
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
         """Opens sandboxes of its own, calls `work` for each step, and grades the result."""
 
-    def sandboxes_needed(self) -> int:
-        """The most that a trial has open at once."""
-        return 1
+    def room(self) -> Room:
+        return Room(1, self.options.policy.to_dict().get("limits", {}).get("memory", 0))

@@ -20,6 +20,7 @@ from fumehood.bench.containers.task import (
     Images,
     Options,
     Progress,
+    Room,
     Step,
     Work,
 )
@@ -73,8 +74,8 @@ class TerminalBenchTask(ContainerTask):
             ],
         }
 
-    def sandboxes_needed(self) -> int:
-        return len(self._model().services)
+    def room(self) -> Room:
+        return self.once.get("room", lambda: services.room(self._model(), self.options))
 
     def build(self, hood: Hood, progress: Progress) -> Images:
         return services.build(hood, self._model(), self.folder, _HIDDEN, progress)

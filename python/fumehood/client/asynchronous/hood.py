@@ -12,6 +12,7 @@ from fumehood.client.asynchronous.channel import Channel, enterable, to_thread
 from fumehood.client.asynchronous.images import ImageCalls
 from fumehood.client.asynchronous.overlays import Overlay
 from fumehood.client.asynchronous.processes import Process, start_callback
+from fumehood.client.asynchronous.reservations import ReservationCalls
 from fumehood.client.asynchronous.sandboxes import Sandbox
 from fumehood.client.replies import translate_errors
 from fumehood.client.requests import Data, Duration, Input, PathOrStr
@@ -20,7 +21,7 @@ from fumehood.hostenv.policy import Policy
 from fumehood.v1 import fumehood_pb2 as pb
 
 
-class Hood(AdminCalls, ImageCalls):
+class Hood(AdminCalls, ImageCalls, ReservationCalls):
     """A connection to the daemon, which `connect` returns.
 
     Leaving a `with` block closes the connection. Threads may share the blocking client's objects.

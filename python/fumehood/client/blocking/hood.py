@@ -13,6 +13,7 @@ from fumehood.client.blocking.channel import Channel, enterable, to_thread
 from fumehood.client.blocking.images import ImageCalls
 from fumehood.client.blocking.overlays import Overlay
 from fumehood.client.blocking.processes import Process, start_callback
+from fumehood.client.blocking.reservations import ReservationCalls
 from fumehood.client.blocking.sandboxes import Sandbox
 from fumehood.client.replies import translate_errors
 from fumehood.client.requests import Data, Duration, Input, PathOrStr
@@ -21,7 +22,7 @@ from fumehood.hostenv.policy import Policy
 from fumehood.v1 import fumehood_pb2 as pb
 
 
-class Hood(AdminCalls, ImageCalls):
+class Hood(AdminCalls, ImageCalls, ReservationCalls):
     """A connection to the daemon, which `connect` returns.
 
     Leaving a `with` block closes the connection. Threads may share the blocking client's objects.

@@ -324,7 +324,9 @@ class Sandbox(OverlayBase):
         """
         self._write(path, io.BytesIO(requests.data(data)), archive=False, user=user)
 
-    def upload(self, source: PathOrStr, destination: PathOrStr) -> None:
+    def upload(
+        self, source: PathOrStr, destination: PathOrStr, *, user: str | int | None = None
+    ) -> None:
         """Copy a file or a folder from the caller's machine into the sandbox.
 
         Symlinks inside a folder are copied as symlinks. Pipes, sockets and devices are left out.
@@ -333,6 +335,7 @@ class Sandbox(OverlayBase):
             source: Its path on the caller's machine.
             destination: The path that the copy gets inside, and not the folder to put it in. A
                 folder is merged into one that exists.
+            user: The user whose permissions apply, and who owns the copy, as for `run`.
 
         Raises:
             OSError: The source cannot be read, or the destination cannot be written.
@@ -340,7 +343,7 @@ class Sandbox(OverlayBase):
         """
         with tempfile.TemporaryFile() as archive:
             parent = to_thread(archives.pack, source, destination, archive)
-            self._write(parent, archive, archive=True)
+            self._write(parent, archive, archive=True, user=user)
 
     def download(
         self, source: PathOrStr, destination: PathOrStr, *, limit: int | None = READ_LIMIT
