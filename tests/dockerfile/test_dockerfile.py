@@ -136,3 +136,8 @@ def test_bases_are_mapped_by_the_first_pattern_that_fits(folder, monkeypatch):
     for path in ("/etc", "./x", "oci:/x", "a/../../x"):
         with pytest.raises(PolicyError, match="not the name"):
             base(path)
+
+
+def test_a_command_in_json_can_hold_what_opens_a_heredoc():
+    (_, run), *_ = parse('FROM a\nRUN ["bash", "-c", "cat <<<word"]\n', "Dockerfile").stages
+    assert run.arguments == ["bash", "-c", "cat <<<word"]

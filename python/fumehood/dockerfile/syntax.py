@@ -34,8 +34,8 @@ _SYNONYMS = {
 }
 _FRONTEND = r"(docker\.io/)?docker/dockerfile(-upstream)?([:@].*)?"
 _HEREDOC = re.compile(r"\d*<<(-?)([^<]+)")
-# Stands for "<<" while the library parses. No Dockerfile holds it.
-_MASK = "\0"
+# Stands for "<<" while the library parses. It is no character, but JSON can hold it.
+_MASK = "\uffff"
 # Docker takes this, and the library does not.
 _NO_ENTRYPOINT = re.compile(r"(?im)^ENTRYPOINT[ \t]+\[[ \t]*\]$")
 
@@ -81,8 +81,8 @@ def at_line(name: str, line: int) -> Iterator[None]:
 
 def parse(text: str, name: str) -> Dockerfile:
     """`text` has plain newlines. Raises BuildError."""
-    if _MASK in text:
-        raise BuildError(escape(f"{name}: a NUL byte is not allowed"))
+    if "\0" in text or _MASK in text:
+        raise BuildError(escape(f"{name}: a NUL byte is not allowed, nor is U+FFFF"))
     directives = re.match(r"(?:[ \t]*#[ \t]*\w+[ \t]*=.*\n)*", text)
     mark = "`" if directives and re.search(r"(?i)escape\s*=\s*`", directives[0]) else "\\"
     lines = text.split("\n")
