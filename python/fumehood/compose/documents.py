@@ -127,8 +127,8 @@ class Documents:
         """Settles what depends on this project's own folder and variables."""
         if build := service.get("build"):
             build["context"] = build.get("context") or base
-        for table in (service.get("environment"), (build or {}).get("args")):
-            for name in [name for name, it in (table or {}).items() if it is None]:
+        for table in (service.get("environment") or {}, (build or {}).get("args") or {}):
+            for name in [name for name, it in table.items() if it is None]:
                 table[name] = self._variables.get(name)
 
 

@@ -226,7 +226,7 @@ def _services(around: Surroundings, profiles: Sequence[str]) -> dict[str, Servic
 def _read_resources(around: Surroundings, faults: dict[str, str]) -> None:
     """Whatever their names, networks and volumes belong to this project alone."""
     for kind, driver in (("networks", "bridge"), ("volumes", "local")):
-        usual = {"default": {}} if kind == "networks" else {}
+        usual: dict[str, Any] = {"default": {}} if kind == "networks" else {}
         for key, value in (usual | around.whole[kind]).items():
             name, is_internal = key, False
             try:
