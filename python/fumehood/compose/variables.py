@@ -78,7 +78,7 @@ class Variables:
 
     def read_env_file(self, data: bytes, name: str, *, raw: bool = False) -> dict[str, str]:
         try:
-            text = data.decode("utf-8-sig").replace("\r\n", "\n")
+            text = re.sub("\r\n?", "\n", data.decode("utf-8-sig"))
         except UnicodeDecodeError:
             raise ValueError(f"{escape(name)} is not UTF-8; save it as that") from None
         if raw:
