@@ -106,7 +106,8 @@ def test_only_the_modules_that_the_manual_names_export_anything(sources, pytestc
 def test_what_is_built_on_the_client_imports_only_its_public_names(sources, package):
     own = tuple(f"fumehood.{name}." for name in (package, "_base", *LAYERS[package]))
     modules = map(importlib.import_module, surface.MODULES)
-    allowed = {"fumehood", *(f"{it.__name__}.{name}" for it in modules for name in it.__all__)}
+    allowed = {f"{it.__name__}.{name}" for it in modules for name in it.__all__}
+    allowed |= set(surface.MODULES)
     trees = (ast.parse(text) for path, text in sources.items() if path.parts[0] == package)
     imported = set()
     for node in (node for tree in trees for node in ast.walk(tree)):
