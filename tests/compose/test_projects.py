@@ -140,6 +140,16 @@ def test_up_again_replaces_only_what_has_changed_and_keeps_volumes(hood, task, n
     assert output(up("root").sandbox("b").run(["stat", "-c%U", "/v/f"])) == "nobody\n"
 
 
+def test_a_shared_volume_is_filled_although_another_service_mounts_into_it(hood, task, name):
+    task(
+        "services:\n  a: {image: base, volumes: [v:/none, ./file:/none/file]}\n"
+        "  b: {image: base, volumes: [v:/etc/apt], depends_on: [a]}\nvolumes: {v: }",
+        file="",
+    )
+    with compose.up(hood, compose.load(name=name)) as project:
+        assert "apt.conf.d" in output(project.sandbox("a").run(["ls", "/none"]))
+
+
 def test_a_file_elsewhere_cannot_take_a_project_by_its_name(hood, task, name):
     text = f"name: '{name}'\nservices: {{a: {{image: base, volumes: [v:/v]}}}}\nvolumes: {{v: }}"
     task(text, **{"other/compose.yaml": text})

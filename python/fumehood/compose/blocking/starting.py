@@ -90,6 +90,9 @@ def up(
     starter = _Starter(hood, project, model, progress)
     wanted = with_dependencies(model, services)
     try:
+        # A sandbox's mount points in a shared volume would make that pass for filled.
+        for service in wanted:
+            starter.fill_named_volumes(service, found[service.name])
         # All of them first, so that every name is known when the first command starts.
         for service in wanted:
             extra, idle = dict(labels or {}), idle_timeout or _FOR_EVER
@@ -118,6 +121,12 @@ class _Starter:
         # Each service with a condition that it has met.
         self._met: set[tuple[str, str]] = set()
         self.opened: list[str] = []
+
+    def fill_named_volumes(self, service: Service, image: Image) -> None:
+        limits = self._model._policy.to_dict().get("limits", {})
+        for volume in (it for it in service._settings.volumes if it.name):
+            key = naming.volume_name(self._prefix, service.name, volume)
+            volumes.prepare(self._hood, image.id or str(service.image), key, volume, limits)
 
     def open(
         self,
@@ -161,7 +170,7 @@ class _Starter:
                 if own_volumes:
                     # A daemon that was killed leaves them behind.
                     remove_volumes(self._hood, naming.anonymous_prefix(self._prefix, name))
-                for key, volume in own_volumes:
+                for key, volume in (it for it in own_volumes if not it[1].name):
                     limits = policy.to_dict().get("limits", {})
                     volumes.prepare(self._hood, reference, key, volume, limits)
                 box = self._hood.sandbox(policy, labels=labels, idle_timeout=idle_timeout)
