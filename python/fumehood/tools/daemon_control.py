@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import os
-import select
-import signal
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import TYPE_CHECKING, NoReturn
@@ -33,12 +32,20 @@ def stop(pid: int) -> None:
     """Asks a daemon to stop, and waits until it has."""
     if not pid:
         raise Unavailable("the daemon runs in another PID namespace; stop it from there")
-    with suppress(ProcessLookupError):
-        process = os.pidfd_open(pid)
-        signal.pidfd_send_signal(process, signal.SIGTERM)
-        if not select.select([process], [], [], _STOP_TIMEOUT)[0]:
-            late = f"is still running after {_STOP_TIMEOUT} s"
-            raise Unavailable(f"the daemon, process {pid}, {late}")
+    # Not with a pidfd, since conda's builds of Python lack those calls.
+    import psutil
+
+    deadline = time.monotonic() + _STOP_TIMEOUT
+    with suppress(psutil.NoSuchProcess):
+        (process := psutil.Process(pid)).terminate()
+        # Its main thread is a zombie before the others have let go of its files.
+        while process.is_running() and (
+            process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1
+        ):
+            if time.monotonic() > deadline:
+                late = f"is still running after {_STOP_TIMEOUT} s"
+                raise Unavailable(f"the daemon, process {pid}, {late}")
+            time.sleep(0.005)
 
 
 def status(daemon: RunningDaemon) -> DaemonStatus:
