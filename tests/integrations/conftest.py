@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import mocks
+from support import debian, mocks
 
 EXAMPLES = Path(__file__).parents[2] / "examples/harnesses"
 # mini-swe-agent reads its settings as it is imported, which is before any fixture.
@@ -23,6 +23,7 @@ for name in list(os.environ):
         del os.environ[name]
 os.environ |= {
     "DO_NOT_TRACK": "1",
+    "HARBOR_TELEMETRY": "0",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "HF_HUB_OFFLINE": "1",
     "LANGSMITH_TRACING": "false",
@@ -68,3 +69,27 @@ def example(hood, workspace):
         return done.stdout
 
     return run
+
+
+@pytest.fixture(scope="session")
+def base(scratch, hood):
+    """Makes the name `base`, and the harnesses' default images, stand for a plain Debian."""
+    layout = debian.oci_layout(scratch / "base", [debian.debian_root()])
+    (scratch / "build.toml").write_text(f'[bases]\nbase = "{layout}"\n"python:*" = "{layout}"\n')
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FUMEHOOD_BUILD_CONFIG", str(scratch / "build.toml"))
+        yield layout
+    # An ordinary user cannot remove the files of an image's other users.
+    hood.prune_images(all=True)
+
+
+@pytest.fixture
+def write(workspace):
+    """Writes files, given by their paths in the workspace."""
+
+    def write(files):
+        for name, text in files.items():
+            (workspace / name).parent.mkdir(parents=True, exist_ok=True)
+            (workspace / name).write_text(text)
+
+    return write
