@@ -68,12 +68,13 @@ def test_hidden_tests_must_run_and_pass(scene, source, passes):
     assert judged(TESTS, scene, {"src/work.py": source, "test_it.py": ""}) is passes
 
 
-def test_tests_are_the_weaker_kind_and_say_so(scene):
+def test_tests_say_when_they_shared_a_sandbox(scene):
     command = ["python3", "-c", "from src.work import double; print(double(2))"]
     box = BlackBox(files=["src"], command=command, cases=[Case(output="4")])
 
-    assert judged(TESTS, scene, {"src/work.py": EQUAL})
-    assert "weaker" in " ".join(TESTS.verify(scene).evidence)
+    Files.of({"src/work.py": EQUAL}).upload(scene.box)
+    verdict = replace(TESTS, isolation="shared").verify(scene)
+    assert verdict.isolation == "shared" and "the task asks for that" in verdict.evidence[1]
     assert not judged(box, scene, {})
     assert judged(box, scene, {"src/work.py": RIGHT})
 

@@ -1,61 +1,93 @@
-"""Hidden tests, run on the declared files in a fresh sandbox."""
+"""Hidden tests: chooses how they are run, and turns a run into a verdict."""
 
-from collections.abc import Sequence
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from secrets import token_hex
-from xml.etree import ElementTree
+from typing import Literal, NamedTuple
 
-from fumehood import Ended, Error, InvalidRequest, Sandbox
+from fumehood import Error, InvalidRequest
 from fumehood.agent.validation import require_amounts
-from fumehood.verify.files import Files, collect_candidate, require_inside, upload_candidate
-from fumehood.verify.verdicts import Scene, Verdict, Verifier, describe_failure, stderr_tail
+from fumehood.verify import shared
+from fumehood.verify.files import Files, collect_candidate, require_inside
+from fumehood.verify.isolation import is_repository, obstacle
+from fumehood.verify.suites import Run, Suite
+from fumehood.verify.verdicts import CandidateFailed, Scene, Verdict, Verifier
 
-_SHARED_PROCESS = "the weaker kind: the candidate's code shared a process with the tests"
-_RUNNER = Path(__file__).with_name("inside") / "run_unittest.py"
+_RUNNERS = {"shared": shared.run}
+_DESCRIPTIONS = {
+    "separate": "separate: the candidate ran in another sandbox than the tests",
+    "shared": "shared: the candidate ran in the tests' sandbox, because ",
+}
+
+
+class _Plan(NamedTuple):
+    isolation: str
+    # Why it is shared.
+    reason: str
+    # By id: passed, or skipped if the reference skips it.
+    expected: Mapping[str, str]
+
+
+# By the id of a verifier, which stays a plain value that can be copied and pickled.
+_PLANS: dict[int, tuple[threading.Lock, dict[str, _Plan]]] = {}
+_PLANS_LOCK = threading.Lock()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tests(Verifier):
-    """Runs hidden tests on the agent's files, in a fresh sandbox.
+    """Runs hidden tests on the agent's files, in fresh sandboxes.
 
-    It passes if the command exits with 0, and exactly the expected tests ran and passed. The
-    agent's code shares a process with the tests, so it can read them or forge their report. Prefer
-    `BlackBox` where you can.
+    It passes if the command exits with 0, and exactly the expected tests ran and passed. Where the
+    agent's files are Python modules that the tests import, they run in another sandbox than the
+    tests. `Verdict.isolation` says whether they did.
 
     Args:
         files: The files and folders to take from the agent's workspace, as relative paths. Each can
             hold 64 MiB. Symlinks and hooks such as `conftest.py` are left out of a folder.
         expected: The ids of the tests, such as `test_slug.Slug.test_ends`: JUnit's `classname`, a
-            dot and `name`.
+            dot and `name`. By default, those that run on `reference`. A test that it skips may then
+            be skipped.
         command: A command that writes JUnit XML to `{report}`, such as `["pytest",
             "--junitxml={report}"]`. By default, unittest runs the expected tests.
         timeout: Seconds for the whole command.
         base: The task's original files, over which the agent's are laid.
         hidden: The tests, which are laid over the agent's files.
+        reference: A right solution, as files to lay over `base`. The tests are run on it once,
+            before the first verdict. If it fails them, each verdict is a fault.
+        isolation: `"separate"` or `"shared"`. By default, the task and its reference decide.
 
     Raises:
-        InvalidRequest: No test is expected, `command` lacks `{report}`, or a path lies outside the
-            workspace.
+        InvalidRequest: There is neither `expected` nor `reference`, `command` lacks `{report}`, a
+            path lies outside the workspace, or the task cannot have this `isolation`.
     """
 
     # Keeps pytest from collecting this class wherever it is imported.
     __test__ = False
 
     files: Sequence[str]
-    expected: Sequence[str]
+    expected: Sequence[str] = ()
     command: Sequence[str] | None = None
     timeout: float = 60
     base: Files = field(default_factory=Files)
     hidden: Files = field(default_factory=Files)
+    reference: Files = field(default_factory=Files)
+    isolation: Literal["separate", "shared"] | None = None
 
     def __post_init__(self) -> None:
         require_inside(self.files)
         require_amounts(timeout=self.timeout)
-        if not self.expected or isinstance(self.expected, str):
-            raise InvalidRequest("zero tests prove nothing; list the ids of the tests in expected")
+        if isinstance(self.expected, str) or not (self.expected or self.reference.paths):
+            raise InvalidRequest(
+                "zero tests prove nothing; list the ids of the tests in expected, "
+                "or give a reference solution"
+            )
         if self.command is not None and not any("{report}" in word for word in self.command):
             raise InvalidRequest('command must write JUnit XML, as with "--junitxml={report}"')
+        if self.isolation not in (None, "separate", "shared"):
+            raise InvalidRequest('isolation must be "separate" or "shared"')
+        if self.isolation == "separate" and (reason := obstacle(self._suite())):
+            raise InvalidRequest(f'isolation cannot be "separate": {reason}')
 
     def judge(self, scene: Scene, answer: str) -> Verdict:
         """Run the tests on the agent's files. Call `verify` instead of this.
@@ -64,43 +96,83 @@ class Tests(Verifier):
             scene: The sandboxes and the flag of this trial.
             answer: Not used.
         """
-        files = collect_candidate(scene.box, self.files, self.base, self.hidden)
-        report = f"/tmp/{token_hex(16)}.xml"
-        argv = [word.replace("{report}", report) for word in self.command or ()]
-        argv = argv or ["python3", "-I", "-c", _RUNNER.read_text(), report, *self.expected]
-        with scene.fresh() as box:
-            upload_candidate(files, box)
-            result = box.run(argv, cwd=box.workspace, timeout=self.timeout)
-            # A program in the workspace may be missing by the agent's own doing.
-            is_local = "/" in argv[0] and not argv[0].startswith("/")
-            if result.ended == Ended.NOT_STARTED and not is_local:
-                raise Error(f"{argv[0]} did not start; install it, or grant it in the policy")
-            found = _outcomes(box, report)
-        states = {name: found.get(name, "did not run") for name in self.expected}
-        problems = [f"{name}: {state}" for name, state in states.items() if state != "passed"]
-        counts = {"tests": len(states), "tests_passed": len(states) - len(problems)}
-        problems += [f"{name}: not expected" for name in sorted(found.keys() - states)[:20]]
-        if ending := describe_failure(result):
-            problems.append(f"the tests {ending}")
+        plan = self._plan(scene)
+        try:
+            files = collect_candidate(scene.box, self.files, self.base, self.hidden)
+            run = _RUNNERS[plan.isolation](scene, self._suite(), files)
+        except CandidateFailed as failure:
+            return Verdict(False, [str(failure)], feedback=str(failure), isolation=plan.isolation)
+        problems = _problems(run, plan.expected)
+        required = [name for name, state in plan.expected.items() if state == "passed"]
+        passed = sum(run.outcomes.get(name) == "passed" for name in required)
         evidence = [
-            f"{counts['tests_passed']} of {len(states)} tests passed in {box.id}",
-            _SHARED_PROCESS,
+            f"{passed} of {len(required)} tests passed in {run.sandbox_id}",
+            _DESCRIPTIONS[plan.isolation] + plan.reason,
+            *filter(None, [*problems, *run.details] if problems else []),
         ]
-        evidence += filter(None, [*problems, stderr_tail(result)] if problems else [])
-        return Verdict(not problems, evidence, feedback="\n".join(problems), counts=counts)
+        return Verdict(
+            not problems,
+            evidence,
+            feedback="\n".join(problems),
+            counts={"tests": len(required), "tests_passed": passed},
+            isolation=plan.isolation,
+        )
+
+    def _suite(self) -> Suite:
+        return Suite(
+            declared=self.files,
+            expected=self.expected,
+            command=self.command,
+            timeout=self.timeout,
+            base=self.base,
+            hidden=self.hidden,
+            reference=self.reference,
+        )
+
+    def _plan(self, scene: Scene) -> _Plan:
+        """Plans once for each policy, since an image decides which tests are skipped."""
+        with _PLANS_LOCK:
+            if id(self) not in _PLANS:
+                _PLANS[id(self)] = threading.Lock(), {}
+                weakref.finalize(self, _PLANS.pop, id(self))
+            lock, plans = _PLANS[id(self)]
+        key = repr(scene.policy.to_dict())
+        with lock:
+            if key not in plans:
+                plans[key] = self._make_plan(scene)
+            return plans[key]
+
+    def _make_plan(self, scene: Scene) -> _Plan:
+        suite = self._suite()
+        reason = "the task asks for that" if self.isolation == "shared" else obstacle(suite)
+        if "separate" not in _RUNNERS:
+            reason = reason or "no other way is available"
+        listed = dict.fromkeys(self.expected, "passed")
+        if not self.reference.paths:
+            if self.isolation is None and is_repository(suite):
+                reason = reason or "the candidate is a whole repository"
+            return _Plan("shared" if reason else "separate", reason or "", listed)
+        files = suite.solved()
+        choices = ["shared"] if reason else ["separate", "shared"]
+        for isolation in [self.isolation] if self.isolation else choices:
+            run = _RUNNERS[isolation](scene, suite, files)
+            expected = listed or {
+                name: "skipped" if state == "skipped" else "passed"
+                for name, state in run.outcomes.items()
+            }
+            problems = _problems(run, expected)
+            if not problems and "passed" in expected.values():
+                return _Plan(isolation, reason or "", expected)
+            problem = problems[0] if problems else "no test ran"
+            reason = f"the reference fails in a separate one ({problem})"
+        details = "".join(f"; {it}" for it in run.details if it)
+        raise Error(f"the reference solution fails the tests; fix either: {problem}{details}")
 
 
-def _outcomes(box: Sandbox, report: str) -> dict[str, str]:
-    try:
-        text = box.read_file(report, limit=16 << 20).decode(errors="replace")
-        # Entities could make a small report fill the memory.
-        cases = [] if "<!ENTITY" in text else list(ElementTree.fromstring(text).iter("testcase"))
-    except (OSError, ValueError, ElementTree.ParseError):
-        return {}
-    found: dict[str, str] = {}
-    for case in cases:
-        name = ".".join(filter(None, (case.get("classname"), case.get("name"))))
-        marks = (child.tag for child in case if child.tag in ("failure", "error", "skipped"))
-        if found.get(name, "passed") == "passed":
-            found[name] = next(marks, "passed")
-    return found
+def _problems(run: Run, expected: Mapping[str, str]) -> list[str]:
+    states = {name: run.outcomes.get(name, "did not run") for name in expected}
+    return [
+        *(f"{name}: {it}" for name, it in states.items() if it not in ("passed", expected[name])),
+        *(f"{name}: not expected" for name in sorted(run.outcomes.keys() - states)[:20]),
+        *run.problems,
+    ]

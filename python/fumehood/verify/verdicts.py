@@ -23,6 +23,8 @@ class Verdict:
         fault: Why no judgement could be made, or `None`. A missing file or a crash of the agent's
             program is a failure, and not a fault.
         seconds: How long the verification took.
+        isolation: From `Tests`: `"separate"` if the agent's code ran in another sandbox than the
+            tests, and `"shared"` if it ran in theirs. Otherwise `None`.
     """
 
     passed: bool
@@ -32,6 +34,7 @@ class Verdict:
     counts: Mapping[str, int] = field(default_factory=dict)
     fault: str | None = None
     seconds: float = 0
+    isolation: str | None = None
 
 
 @dataclass(frozen=True)
