@@ -10,7 +10,9 @@ use std::sync::{Mutex, RwLock};
 
 use fumehood_guard::files::privileged;
 use fumehood_protocol::NESTED_FILES;
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat, fstat, fstatfs, makedev, openat2};
+use rustix::fs::{
+    CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, fstat, fstatfs, makedev, openat2,
+};
 use rustix::io::{self, Errno};
 
 use crate::broker::resolver::mount_of;
@@ -89,19 +91,21 @@ impl Locator {
         if own.ids.contains(&mount_of(file)?) {
             return Ok(seen);
         }
-        let is_in_memory = IN_MEMORY.contains(&(fstatfs(file)?.f_type as u32));
+        let kind = fstatfs(file)?.f_type;
         let nested = || match seen.strip_prefix("/") {
             Ok(rest) if !rest.as_os_str().as_encoded_bytes().starts_with(b"memfd:") => {
                 Path::new(NESTED_FILES).join(rest)
             }
             _ => seen.clone(),
         };
-        if is_in_memory && !own.devices.contains(&stat.st_dev) {
+        if IN_MEMORY.contains(&(kind as u32)) && !own.devices.contains(&stat.st_dev) {
             return Ok(nested());
         }
         match privileged(|| self.search(&seen, &stat)) {
             // Programs reopen the temporary files that they have deleted.
             None if stat.st_nlink == 0 && stat.st_dev == self.private_device => Ok(nested()),
+            // Each namespace has files of its own below `/proc/sys`.
+            None if kind == PROC_SUPER_MAGIC => Ok(nested()),
             found => found.ok_or(Errno::ACCESS),
         }
     }
