@@ -1,6 +1,7 @@
 """Root on the host can work with other users' files where it may write, and reads no more."""
 
 import os
+import shutil
 import subprocess
 
 import pytest
@@ -105,6 +106,24 @@ def test_a_folder_that_root_may_not_search(hood, workspace):
         subprocess.run(["setfacl", "-m", "u:root:x", shut], check=True)
         entered = hood.run(["cat", "file"], cwd="shut")
     assert output(entered) == "private"
+
+
+@pytest.mark.parametrize("script", ["cp -a shut $(mktemp -u)", "shut/program", "./program"])
+def test_the_advice_for_what_root_may_not_search_or_run(hood, workspace, script):
+    (shut := workspace / "shut").mkdir(0o700)
+    give(shut)
+    for folder, mode in [(shut, 0o755), (workspace, 0o700)]:
+        shutil.copy("/bin/true", folder / "program")
+        give(folder / "program")
+        (folder / "program").chmod(mode)
+
+    result = hood.run(sh(script))
+    if IS_ROOT:
+        [advice] = {it.advice for it in result.denials if it.reason == "immutable"}
+        assert result.exit_code
+        subprocess.run(advice.removeprefix("allow it with: "), shell=True, check=True)
+        result = hood.run(sh(script))
+    assert result.exit_code == 0 and "immutable" not in [it.reason for it in result.denials]
 
 
 def test_a_setuid_program_of_the_hosts_cannot_be_rewritten_in_place(hood, workspace):

@@ -41,6 +41,8 @@ pub enum Subject {
     SetId,
     /// A `chown` to an id that the sandbox does not have.
     UnmappedId(u32),
+    /// Another user's folder or program in a writable mount, which root may not search or run.
+    RootShutOut(OsString),
 }
 
 /// Where a path led in the sandbox.

@@ -8,9 +8,11 @@
 //! `stat`, `chdir` and `exec` are made by the kernel, and so still need the right to search.
 
 use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use rustix::fs::{Access, AtFlags, Stat, StatVfsMountFlags, accessat, fstat, fstatvfs};
+use fumehood_protocol::Subject;
+use rustix::fs::{Access, AtFlags, FileType, Stat, StatVfsMountFlags, accessat, fstat, fstatvfs};
 use rustix::io::{self, Errno};
 use rustix::thread::{CapabilitySets, capabilities, set_capabilities};
 
@@ -55,6 +57,9 @@ impl Call<'_> {
         if applies && found.iter().any(|it| !self.shared.is_brokered(&it.path)) {
             HAS_GIVEN_AWAY.store(true, Relaxed);
         }
+        if applies && let Some(path) = self.out_of_reach(&found[0]) {
+            self.record_refusal(Subject::RootShutOut(path.into()));
+        }
         applies.then(RootRights::raise).transpose()
     }
 
@@ -86,6 +91,25 @@ impl Call<'_> {
         let (holder, link) = self.shared.resolver.link(found.existing()?.0);
         accessat(holder, link.as_c_str(), wanted, AtFlags::EACCESS)?;
         Ok(Answer::Done)
+    }
+
+    /// What the kernel will not let root search or run, in this call or in the `stat` calls that
+    /// follow a listing.
+    fn out_of_reach<'a>(&self, found: &'a Resolved) -> Option<&'a Path> {
+        let lists = self.name.starts_with("open")
+            && self.rest[0] as i32 & libc::O_PATH == 0
+            && found.is(FileType::Directory);
+        (lists || self.name == "chdir" || self.name.starts_with("execve")).then_some(())?;
+        let is_shut = |file: BorrowedFd| {
+            let (holder, link) = self.shared.resolver.link(file);
+            accessat(holder, link.as_c_str(), Access::EXEC_OK, AtFlags::EACCESS).is_err()
+        };
+        let (file, stat) = found.existing().ok()?;
+        match folder(found).is_some_and(is_shut) {
+            true => found.path.parent(),
+            false => (stat.st_uid != 0 && stat.st_mode & 0o101 == 0o100 && is_shut(file))
+                .then_some(&found.path),
+        }
     }
 
     /// The path rules out a descriptor that the host has sent, and the flag what is mounted below.

@@ -72,6 +72,15 @@ impl Audit {
                 }
             }
             Subject::SetId => refused(call?.name, Reason::Seccomp, SET_ID_RULE),
+            Subject::RootShutOut(path) => {
+                let rule = "root cannot search or run what only another user may";
+                let advice = format!("allow it with: setfacl -m u:root:x {}", quote(&path));
+                Event::new(
+                    Action::Read,
+                    path,
+                    Verdict::new(Reason::Immutable, rule).with_advice(advice),
+                )
+            }
             Subject::UnmappedId(id) => {
                 let rule = format!("the id {id} is not among your subordinate ids");
                 let advice = "install newuidmap (the package uidmap), give yourself a large enough \
