@@ -123,10 +123,9 @@ impl Call<'_> {
     /// `unlink` and `rmdir`.
     pub fn remove(&mut self, guarded: &mut GuardState, found: &Resolved) -> Handled {
         let (path, is_folder) = (&found.path, found.is(FileType::Directory));
-        let Some((folder, name)) = found.place().ok().filter(|_| self.shared.is_brokered(path))
-        else {
+        if !self.shared.is_brokered(path) {
             return Ok(Answer::Continue);
-        };
+        }
         let flags = match self.name {
             "unlinkat" => AtFlags::from_bits_retain(self.rest[0] as u32),
             "rmdir" => AtFlags::REMOVEDIR,
@@ -135,6 +134,7 @@ impl Call<'_> {
         if is_folder != flags.contains(AtFlags::REMOVEDIR) && found.file.is_ok() {
             return Err(if is_folder { Errno::ISDIR } else { Errno::NOTDIR }.into());
         }
+        let Ok((folder, name)) = found.place() else { return Ok(Answer::Continue) };
         if found.is_absent() && guarded.staging.get(path).is_some() {
             guarded.staging.take(path);
             return Ok(Answer::Done);

@@ -8,10 +8,11 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, RwLock};
 
-use fumehood_guard::files::privileged;
+use fumehood_guard::files::{is, privileged};
 use fumehood_protocol::NESTED_FILES;
 use rustix::fs::{
-    CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, fstat, fstatfs, makedev, openat2,
+    AtFlags, CWD, FileType, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags, Stat, StatxAttributes,
+    StatxFlags, fstat, fstatfs, makedev, openat2, statx,
 };
 use rustix::io::{self, Errno};
 
@@ -101,9 +102,19 @@ impl Locator {
         if IN_MEMORY.contains(&(kind as u32)) && !own.devices.contains(&stat.st_dev) {
             return Ok(nested());
         }
+        // A command chooses the last name only of what it has mounted.
+        let is_nameless = || {
+            let status = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::empty());
+            seen.ends_with(format!("#{}", stat.st_ino))
+                && status.is_ok_and(|it| !it.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
+        };
         match privileged(|| self.search(&seen, &stat)) {
             // Programs reopen the temporary files that they have deleted.
             None if stat.st_nlink == 0 && stat.st_dev == self.private_device => Ok(nested()),
+            // A removed folder is empty, and a file from `O_TMPFILE` has never had a name to guard.
+            None if stat.st_nlink == 0 && (is(&stat, FileType::Directory) || is_nameless()) => {
+                Ok(format!("/#{}", stat.st_ino).into())
+            }
             // Each namespace has files of its own below `/proc/sys`.
             None if kind == PROC_SUPER_MAGIC => Ok(nested()),
             found => found.ok_or(Errno::ACCESS),
