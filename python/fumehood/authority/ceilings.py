@@ -143,7 +143,7 @@ class Ceiling:
     def _allows(self, key: str, value: Any) -> bool:
         if key in ("version", "caller.umask", "audit.level", "network.ask_timeout"):
             return True
-        if key in ("hostname", "caller.gateway", *TOOL_FILES):
+        if key in ("hostname", "files.grantable", "caller.gateway", *TOOL_FILES):
             return True
         if key == "nesting":
             return bool(value <= self._ceiling.get(key, False))

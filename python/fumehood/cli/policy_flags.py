@@ -58,6 +58,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     summary = "let commands make sandboxes and containers of their own"
     flag("--nesting", action="store_true", help=summary)
+    flag("--grantable", action="store_true", help="let paths be granted while commands run")
     flag("--gpu", action="store_true", help="let the host's GPUs be used")
     flag("--gpus", metavar="NAMES", help="let only these GPUs be used, as in 0,1")
     for name, (unit, kind, summary) in _LIMITS.items():
@@ -119,6 +120,8 @@ def _keys(flags: Namespace) -> list[tuple[str, dict[str, Any]]]:
         keys.append(("image", {"image": flags.image}))
     if flags.overlay:
         keys.append(("overlay", {"mode": "overlay"}))
+    if flags.grantable:
+        keys.append(("grantable", {"files": {"grantable": True}}))
     if flags.nesting:
         keys.append(("nesting", {"nesting": True}))
     if flags.gpu or flags.gpus is not None:

@@ -52,6 +52,7 @@ _DESCRIPTIONS = {
     "files.sockets": "Unix sockets of the host's that can be reached.",
     "files.devices": "Devices that can be used.",
     "files.mounts": "Paths of the host's that are shown at other paths.",
+    "files.grantable": "Let paths be granted while commands run.",
     "exec.allow": "The only programs that can run. An empty list allows none.",
     "env.pass": "Variables taken from the caller.",
     "env.set": "Variables and their values.",

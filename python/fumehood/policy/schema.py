@@ -49,6 +49,7 @@ POLICY: Schema = {
     "files.sockets": Key("grants", values.path, ()),
     "files.devices": Key("grants", values.path, ()),
     "files.mounts": Key("mounts", values.path, ()),
+    "files.grantable": Key("value", values.boolean, False),
     "exec.allow": Key("list", values.path, empty_matters=True),
     "env.pass": Key("list", values.variable_name, ()),
     "env.set": Key("variables", values.text, ()),

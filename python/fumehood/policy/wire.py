@@ -73,6 +73,7 @@ class ResolvedPolicy:
     image: str | None
     home: str | None
     nesting: bool
+    grantable: bool
     # Empty for none, and ("all",) for all.
     gpus: tuple[str, ...]
     read: tuple[PathGrant, ...]
@@ -118,6 +119,7 @@ def from_wire(text: str) -> ResolvedPolicy:
         image=settings["image"],
         home=settings["home"],
         nesting=settings["nesting"],
+        grantable=settings["files.grantable"],
         gpus=gpu_names(settings["gpu"]),
         read=_grants(settings, "files.read"),
         write=_grants(settings, "files.write"),

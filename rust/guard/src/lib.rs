@@ -105,22 +105,23 @@ impl Guard {
     /// Must be called before `pivot_root`, while host paths can still be opened.
     pub fn new(rules: GuardRules) -> io::Result<Self> {
         files::fail_closed();
-        let (home, paths) = (PathBuf::from(rules.home), rules.paths);
-        let mounts = Mounts::new(&rules.mounts);
-        let folded = paths.iter().map(|(path, it)| (casefold::fold(path.as_ref()), it.clone()));
-        Ok(Self {
-            workspace: rules.workspace.map(Into::into),
-            enclosing: rules.enclosing_tree.and_then(|it| Repository::of_tree(it.as_ref(), &home)),
-            writable: rules.writable.into_iter().map(|path| (path, ())).collect(),
-            private: rules.private.into_iter().collect(),
-            folded_paths: folded.collect(),
-            paths: paths.into_iter().collect(),
-            deny: Globs::new(&rules.deny).through(&mounts),
-            protect: Globs::new(&rules.protect).through(&mounts),
-            mounts,
-            pinned: rules.pinned.into_iter().map(|path| (path, ())).collect(),
-            named: rules.named.into_iter().collect(),
-            git_programs: rules.git_programs.into_iter().map(Into::into).collect(),
+        let home = PathBuf::from(&rules.home);
+        let mut guard = Self {
+            workspace: rules.workspace.as_ref().map(Into::into),
+            enclosing: rules
+                .enclosing_tree
+                .as_ref()
+                .and_then(|it| Repository::of_tree(it.as_ref(), &home)),
+            writable: PathMap::default(),
+            private: PathMap::default(),
+            folded_paths: PathMap::default(),
+            paths: PathMap::default(),
+            deny: Globs::new(&[]),
+            protect: Globs::new(&[]),
+            mounts: Mounts::default(),
+            pinned: PathMap::default(),
+            named: PathMap::default(),
+            git_programs: rules.git_programs.iter().map(Into::into).collect(),
             home,
             records: Records::open(rules.records.as_ref())?,
             cache: Cache::default(),
@@ -133,7 +134,25 @@ impl Guard {
             pack_copies: Default::default(),
             sees_overlay: false,
             assumed: HashSet::new(),
-        })
+        };
+        guard.replace_paths(rules);
+        Ok(guard)
+    }
+
+    /// Takes the rules that depend on what is granted. It must not be locked.
+    pub fn replace_paths(&mut self, rules: GuardRules) {
+        let folded =
+            rules.paths.iter().map(|(path, it)| (casefold::fold(path.as_ref()), it.clone()));
+        self.folded_paths = folded.collect();
+        self.paths = rules.paths.into_iter().collect();
+        self.mounts = Mounts::new(&rules.mounts);
+        self.deny = Globs::new(&rules.deny).through(&self.mounts);
+        self.protect = Globs::new(&rules.protect).through(&self.mounts);
+        self.writable = rules.writable.into_iter().map(|path| (path, ())).collect();
+        self.private = rules.private.into_iter().collect();
+        self.pinned = rules.pinned.into_iter().map(|path| (path, ())).collect();
+        self.named = rules.named.into_iter().collect();
+        self.clear_cache();
     }
 
     /// The folders outside the sandbox that it needs, and whether for writing.

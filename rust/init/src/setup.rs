@@ -2,7 +2,7 @@
 
 use std::os::fd::{AsFd, OwnedFd};
 
-use fumehood_protocol::{Channel, HOSTNAME, RESOLVER, Reply, Request};
+use fumehood_protocol::{Amendment, Channel, HOSTNAME, RESOLVER, Reply, Request};
 use fumehood_sys::{net, signal};
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -15,6 +15,7 @@ use crate::process::child::{Confinement, InitConfig};
 use crate::process::limits::LimitMonitor;
 use crate::process::spawner::Spawner;
 use crate::rootfs::Root;
+use crate::rootfs::grants::{self, Scaffolding};
 use crate::rootfs::landlock;
 
 pub struct Sandbox {
@@ -23,9 +24,11 @@ pub struct Sandbox {
     pub broker: Broker,
     pub limits: LimitMonitor,
     pub signals: OwnedFd,
+    scaffolding: Scaffolding,
 }
 
-pub fn build(control: &Channel, init: InitConfig) -> Result<Sandbox> {
+/// `None` if this init was only asked to lend a mount.
+pub fn build(control: &Channel, init: InitConfig) -> Result<Option<Sandbox>> {
     set_dumpable_behavior(DumpableBehavior::NotDumpable).step("hide init's memory")?;
     signal::reset_all();
     umask(Mode::from_raw_mode(0o022));
@@ -42,6 +45,10 @@ pub fn build(control: &Channel, init: InitConfig) -> Result<Sandbox> {
             (Request::Prepare(steps), fds) if prepared.is_none() => {
                 prepared.insert(Root::new(None, None)?).add_all(&steps)?;
                 cgroups = fds;
+            }
+            (Request::Lend(tree), _) if prepared.is_none() => {
+                control.send(&Reply::Done, &[grants::build(&tree)?.as_fd()]).step("reply")?;
+                return Ok(None);
             }
             (Request::Build(config), fds) => break (*config, fds),
             _ => return Err(Errno::PROTO).step("serve a request before the sandbox is built"),
@@ -78,7 +85,31 @@ pub fn build(control: &Channel, init: InitConfig) -> Result<Sandbox> {
     spawner.confine(rulesets, dispatcher, confinement);
     control.send(&Reply::Built, &[root.top.as_fd()]).step("reply")?;
     spawner.fork_standby();
-    Ok(Sandbox { root, spawner, broker, limits, signals })
+    Ok(Some(Sandbox {
+        root,
+        spawner,
+        broker,
+        limits,
+        signals,
+        scaffolding: Scaffolding::default(),
+    }))
+}
+
+impl Sandbox {
+    /// The guard knows of a path for as long as it is mounted.
+    pub fn amend(&mut self, amendment: Amendment, trees: &[OwnedFd]) -> Result<()> {
+        let Amendment { detach, config, attach, links } = amendment;
+        self.broker.flush_staged(false);
+        for tree in &detach {
+            grants::detach(tree.path(), tree.steps.len() + tree.masks.len() > 1)?;
+        }
+        self.scaffolding.tidy(&self.root, &links);
+        self.broker.replace_rules(config).step("give the guard its new rules")?;
+        for (tree, mounts) in attach.iter().zip(trees) {
+            self.scaffolding.attach(&self.root, tree.path(), mounts)?;
+        }
+        links.iter().try_for_each(|(path, to)| self.scaffolding.link(&self.root, path.as_ref(), to))
+    }
 }
 
 /// Lets every group open ICMP echo sockets in the sandbox's own network, so that `ping` needs no

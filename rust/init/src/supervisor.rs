@@ -28,6 +28,7 @@ use crate::process::procfs;
 /// Returns init's exit code. The kernel then kills whatever is left in the sandbox.
 pub fn run(control: &Channel, init: InitConfig) -> i32 {
     let served = build(control, init).and_then(|sandbox| {
+        let Some(sandbox) = sandbox else { return Ok(()) };
         let (running, tag_owners, busy, gateway, storage_fd) = Default::default();
         let mut supervisor = Supervisor { sandbox, running, tag_owners, busy, gateway, storage_fd };
         let served = supervisor.serve(control);
@@ -130,6 +131,10 @@ impl Supervisor {
                 }
             }
             Request::Sync => control.send(&Reply::Done, &[]).step("reply")?,
+            Request::Amend(amendment) => {
+                self.sandbox.amend(*amendment, &fds)?;
+                control.send(&Reply::Done, &[]).step("reply")?;
+            }
             Request::Close => return Ok(false),
             Request::Suspend { force: false } if self.busy && !self.reap(false) => {
                 control.send(&Reply::Busy, &[]).step("reply")?;
@@ -139,7 +144,7 @@ impl Supervisor {
                 return Ok(false);
             }
             Request::Network => self.gateway = fds.into_iter().next(),
-            Request::Prepare(..) | Request::Build(_) => {
+            Request::Prepare(..) | Request::Build(_) | Request::Lend(_) => {
                 return Err(Errno::PROTO).step("build twice");
             }
         }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CString, OsString};
 use std::fmt;
+use std::path::Path;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -33,6 +34,11 @@ pub enum Request {
     Cancel { command: u64 },
     /// Asks what the guard would say. Comes with a socket for the `Option<Denial>`.
     Judge(Intent, OsString),
+    /// For an init that has built nothing: builds a grant's mounts, answers with a copy, and exits.
+    Lend(GrantedTree),
+    /// Changes the paths of a sandbox that runs. Comes with a copy of each tree to attach.
+    /// Answered with [`Reply::Done`], or with [`Reply::Failed`] and then the sandbox has closed.
+    Amend(Box<Amendment>),
     /// Answered with [`Reply::Done`], once every earlier request has been served.
     Sync,
     /// Ends every process, answers like `Sync`, and exits.
@@ -100,6 +106,29 @@ pub struct BuildConfig {
     /// Bytes in the private folders, and in the layers.
     pub storage: Option<u64>,
     pub disk: Option<u64>,
+}
+
+/// The mounts that show one granted path. The first step is for that path, and the rest lie below.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct GrantedTree {
+    pub steps: Vec<MountStep>,
+    pub masks: Vec<OsString>,
+}
+
+impl GrantedTree {
+    pub fn path(&self) -> &Path {
+        self.steps.first().map_or(Path::new(""), |step| Path::new(&step.path))
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Amendment {
+    pub detach: Vec<GrantedTree>,
+    /// The broker takes its rules from this.
+    pub config: BuildConfig,
+    pub attach: Vec<GrantedTree>,
+    /// The symlinks that lead to the grants, each with its target.
+    pub links: Vec<(OsString, OsString)>,
 }
 
 /// What the broker enforces in place of mounts, where commands may make their own.

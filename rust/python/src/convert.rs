@@ -64,6 +64,7 @@ pub fn spec(spec: &Object) -> PyResult<Spec> {
         provided: files.into_iter().map(provided).collect(),
         is_confined_job: get!(spec.is_confined_job),
         nesting: get!(policy.nesting),
+        grantable: get!(policy.grantable),
         limits: Limits {
             memory: get!(policy.memory),
             processes: get!(policy.processes),

@@ -71,6 +71,11 @@ impl Launcher {
         py.detach(|| self.0.open(&spec, predecessor)).map(Sandbox).map_err(raise)
     }
 
+    fn amend(&self, py: Python, sandbox: &Sandbox, spec: Bound<PyAny>) -> PyResult<()> {
+        let spec = convert::spec(&spec)?;
+        py.detach(|| self.0.amend(&sandbox.0, &spec)).map_err(raise)
+    }
+
     fn commit_guard(&self, py: Python, spec: Bound<PyAny>) -> PyResult<(Vec<u8>, Vec<OsString>)> {
         let spec = convert::spec(&spec)?;
         let found = py.detach(|| self.0.commit_guard(&spec)).map_err(raise)?;

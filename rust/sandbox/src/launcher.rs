@@ -1,17 +1,22 @@
 //! Opens sandboxes. The daemon has threads, so a small launcher process forks each init for it.
 
+use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use fumehood_protocol::{Amendment, GrantedTree, Request};
 use rustix::process::{Resource, getrlimit};
 
-use crate::plan::{CommitGuard, Plan};
+use crate::error::refuse;
+use crate::plan::{Additions, CommitGuard, Plan};
 use crate::pool::{IdRanges, Identity, Init, Pool, PoolSlot};
-use crate::sandbox::Sandbox;
+use crate::sandbox::{Sandbox, gone, receive};
 use crate::{Error, Limits, Result, Spec, cgroup};
 
 /// The first Landlock ABI that lets a file move between folders.
 const MIN_ABI: u32 = 2;
+/// One message carries their mounts.
+const MAX_GRANTED_PATHS: usize = 16;
 
 pub struct Launcher {
     init: Init,
@@ -83,6 +88,37 @@ impl Launcher {
             }
             _ => Err(error),
         })
+    }
+
+    /// Makes an open sandbox show the paths that `spec` grants beyond its own, and no others.
+    pub fn amend(&self, sandbox: &Sandbox, spec: &Spec) -> Result<()> {
+        let (as_root, mut current) = (spec.is_root_inside(), sandbox.additions.lock().unwrap());
+        let base = self.with_pool(as_root, Pool::base)?;
+        let (plan, built) = (Plan::new(spec, &base, self.landlock_abi)?, &sandbox.audit.plan);
+        if !built.is_grantable || plan.workspace != built.workspace {
+            refuse!("the sandbox lacks files.grantable, or its workspace has been replaced");
+        }
+        let wanted = plan.additions(built, &base)?;
+        if wanted.trees.len() > MAX_GRANTED_PATHS {
+            refuse!("an open sandbox can be granted {MAX_GRANTED_PATHS} paths; end a grant first");
+        }
+        let beyond = |all: &Additions, other: &Additions| {
+            Vec::from_iter(all.trees.iter().filter(|it| !other.trees.contains(it)).cloned())
+        };
+        let (detach, attach) = (beyond(&current, &wanted), beyond(&wanted, &current));
+        let borrow = |tree: &GrantedTree| {
+            let lender = self.with_pool(as_root, |pool| pool.take(true))?.control;
+            lender.send(&Request::Lend(tree.clone()), &[]).map_err(|_| gone())?;
+            receive(&lender).and_then(|_| receive(&lender))?.1.pop().ok_or_else(gone)
+        };
+        let trees = attach.iter().map(borrow).collect::<Result<Vec<_>>>()?;
+        let (config, links) = (plan.build_config(None), wanted.links.clone());
+        let amendment = Request::Amend(Amendment { detach, config, attach, links }.into());
+        sandbox.audit.catch_up();
+        sandbox.call_with(&amendment, &Vec::from_iter(trees.iter().map(AsFd::as_fd)))?;
+        sandbox.audit.replace_plan(plan);
+        *current = wanted;
+        Ok(())
     }
 
     pub fn commit_guard(&self, spec: &Spec) -> Result<CommitGuard> {

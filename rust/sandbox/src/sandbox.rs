@@ -11,7 +11,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType, socketpair};
 
 use crate::audit::{Audit, Event};
 use crate::cgroup::Cgroup;
-use crate::plan::Plan;
+use crate::plan::{Additions, Plan};
 use crate::pool::{PoolSlot, SpareInit};
 use crate::{Error, Intent, Level, Limits, Result};
 
@@ -30,6 +30,8 @@ pub struct Sandbox {
     /// How many commands have not been seen to end.
     pub(crate) running: AtomicU64,
     pub(crate) slot: PoolSlot,
+    /// The paths that have been granted since it was built.
+    pub(crate) additions: Mutex<Additions>,
 }
 
 impl Sandbox {
@@ -73,6 +75,7 @@ impl Sandbox {
             last_command: predecessor.map(|old| old.last_command.clone()).unwrap_or_default(),
             running: AtomicU64::new(0),
             slot,
+            additions: Mutex::default(),
         }))
     }
 
@@ -121,6 +124,10 @@ impl Sandbox {
             (
                 plan.image.is_some(),
                 "in an image, only mounts keep a grant read-only, and not Landlock",
+            ),
+            (
+                plan.is_grantable && plan.image.is_none(),
+                "with files.grantable, only mounts and the broker bound the grants, and not Landlock",
             ),
             (
                 plan.nesting,
@@ -210,9 +217,13 @@ impl Sandbox {
     }
 
     fn call(&self, request: &Request) -> Result<()> {
+        self.call_with(request, &[])
+    }
+
+    pub(crate) fn call_with(&self, request: &Request, fds: &[BorrowedFd]) -> Result<()> {
         let mut storage = self.request_lock.lock().unwrap();
         // An init that has exited may have sent its reply first.
-        self.send(request, &[])
+        self.send(request, fds)
             .or_else(|error| if let Error::Gone(_) = error { Ok(()) } else { Err(error) })?;
         let (Reply::Done, mut fds) = receive(&self.control)? else { return Err(Error::Busy) };
         self.audit.catch_up();
@@ -221,7 +232,7 @@ impl Sandbox {
     }
 }
 
-fn receive(control: &Channel) -> Result<(Reply, Vec<OwnedFd>)> {
+pub(crate) fn receive(control: &Channel) -> Result<(Reply, Vec<OwnedFd>)> {
     match control.receive() {
         Ok((Reply::Failed(failure), _)) => Err(failure.into()),
         Ok(reply) => Ok(reply),
@@ -232,6 +243,6 @@ fn receive(control: &Channel) -> Result<(Reply, Vec<OwnedFd>)> {
     }
 }
 
-fn gone() -> Error {
+pub(crate) fn gone() -> Error {
     Error::Gone("the sandbox has closed, or its init was killed".into())
 }

@@ -74,6 +74,8 @@ pub struct Spec {
     pub is_confined_job: bool,
     /// Whether commands may make sandboxes and containers of their own.
     pub nesting: bool,
+    /// Whether paths can be granted while it runs.
+    pub grantable: bool,
     pub limits: Limits,
     pub read: Vec<Grant>,
     pub write: Vec<Grant>,

@@ -44,7 +44,7 @@ use std::os::fd::{BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 use std::time::Duration;
 
 use fumehood_guard::pathmap::PathMap;
@@ -74,7 +74,7 @@ struct Shared {
     has_users: bool,
     has_canary_programs: bool,
     /// For each writable mount, whether only the broker can write in it.
-    mounts: PathMap<bool>,
+    mounts: RwLock<PathMap<bool>>,
     reachable: sockets::Reachable,
     resolver: Resolver,
     tracer: Tracer,
@@ -98,6 +98,7 @@ struct GuardState {
 enum Task {
     Serve(NewCommand),
     Judge(Intent, OsString, Channel),
+    ReplaceRules(Box<BuildConfig>, Sender<()>),
     /// Publishes the staged files that are closed, or with `true` all, and then says so.
     Flush(bool, Option<Sender<()>>),
 }
@@ -143,6 +144,11 @@ fn denied(path: &Path) -> impl FnOnce(Denial) -> CallError {
     move |denial| CallError::Denied(path.into(), denial)
 }
 
+fn writable_mounts(config: &BuildConfig) -> PathMap<bool> {
+    let direct = config.direct.iter().map(|path| (path, false));
+    direct.chain(config.brokered.iter().map(|path| (path, true))).collect()
+}
+
 /// Init's handle on the broker.
 pub struct Broker(Arc<Shared>);
 
@@ -178,7 +184,6 @@ impl Broker {
         private_device: u64,
     ) -> Result<(Self, Dispatcher)> {
         let (tasks, next) = channel();
-        let direct = config.direct.iter().map(|path| (path, false));
         let program = rustix::fs::stat("/proc/self/exe").step("find init")?;
         let nesting = config.nesting.as_ref().map(|it| Nesting::new(it, private_device));
         let nesting = nesting.transpose().step("prepare for nesting")?;
@@ -186,7 +191,7 @@ impl Broker {
             filter: config.filter,
             has_users,
             has_canary_programs: config.has_canary_programs,
-            mounts: direct.chain(config.brokered.iter().map(|path| (path, true))).collect(),
+            mounts: writable_mounts(config).into(),
             reachable: sockets::Reachable::new(&config.sockets),
             resolver: Resolver::new(nesting).step("open /proc")?,
             tracer: Tracer::new(config.filter).step("make an eventfd")?,
@@ -208,6 +213,13 @@ impl Broker {
 
     pub fn judge(&self, intent: Intent, path: OsString, answer: Channel) {
         let _ = self.0.tasks.send(Task::Judge(intent, path, answer));
+    }
+
+    /// Returns once the rules of `config` hold.
+    pub fn replace_rules(&self, config: BuildConfig) -> rustix::io::Result<()> {
+        let (done, wait) = channel();
+        let _ = self.0.tasks.send(Task::ReplaceRules(config.into(), done));
+        wait.recv_timeout(FLUSH_TIMEOUT).map_err(|_| Errno::TIMEDOUT)
     }
 
     /// Returns when what ended commands wrote is in place. `is_closing` says that none is left.
@@ -255,6 +267,15 @@ impl Dispatcher {
                         shared.guarded().and_then(|mut it| it.guard.dry_run(intent, path.as_ref()));
                     let _ = answer.send(&denial, &[]);
                 }
+                Ok(Task::ReplaceRules(config, done)) => {
+                    let mut guarded = shared.guarded();
+                    *shared.mounts.write().unwrap() = writable_mounts(&config);
+                    shared.reachable.replace(&config.sockets);
+                    if let Some((guarded, rules)) = guarded.as_mut().zip(config.guard) {
+                        guarded.guard.replace_paths(rules);
+                    }
+                    let _ = done.send(());
+                }
                 Ok(Task::Flush(all, done)) => {
                     shared.flush_staged(all);
                     done.map(|done| done.send(()));
@@ -285,7 +306,8 @@ impl Shared {
     }
 
     fn is_brokered(&self, path: &Path) -> bool {
-        let mount = self.mounts.above(path).next();
+        let mounts = self.mounts.read().unwrap();
+        let mount = mounts.above(path).next();
         self.is_nesting()
             || mount.is_some_and(|(_, is_brokered)| *is_brokered || root_rights::has_given_away())
     }

@@ -7,8 +7,8 @@ use fumehood_guard::git::layout::GitFile;
 use fumehood_guard::{Class, View, files};
 use fumehood_protocol::seccomp::Intent;
 use rustix::fs::{
-    Access, AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, Uid, accessat, fchown, fcntl_setfl,
-    fstat, fstatfs, makedev, open, openat,
+    Access, AtFlags, FileType, Mode, OFlags, PROC_SUPER_MAGIC, StatVfsMountFlags, Uid, accessat,
+    fchown, fcntl_setfl, fstat, fstatfs, fstatvfs, makedev, open, openat, statvfs,
 };
 use rustix::io::{self, Errno};
 
@@ -288,15 +288,21 @@ impl Call<'_> {
         if found.is(FileType::Symlink) {
             return Err(Errno::LOOP.into());
         }
-        if let Some(nesting) = &self.shared.resolver.nesting
-            && flags.intersects(OFlags::RWMODE)
-        {
-            nesting.check_write(found)?;
-        }
         // A pipe that has no name is open at both ends already.
         let waits = !flags.intersects(OFlags::NONBLOCK | OFlags::RDWR | OFlags::DIRECTORY)
             && found.path.is_absolute();
         if found.is(FileType::Fifo) {
+            // A read-only mount does not keep a named pipe of the host's from being written.
+            if flags.intersects(OFlags::RWMODE)
+                && found.path.is_absolute()
+                && !self.shared.is_nested(&found.path)
+                && statvfs(&found.path)
+                    .or_else(|_| fstatvfs(file))?
+                    .f_flag
+                    .contains(StatVfsMountFlags::RDONLY)
+            {
+                return Err(Errno::ACCESS.into());
+            }
             wait_for_dead_callers();
             if waits {
                 return Ok(Answer::Pipe(file.try_clone_to_owned().map_err(|_| Errno::NFILE)?));

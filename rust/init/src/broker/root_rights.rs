@@ -117,7 +117,7 @@ impl Call<'_> {
         let file = found.existing().map(|(file, _)| file).ok().or(folder(found));
         let flags = file.and_then(|it| fstatvfs(it).ok()).map(|it| it.f_flag);
         flags.is_some_and(|it| !it.contains(StatVfsMountFlags::RDONLY))
-            && self.shared.mounts.above(&found.path).next().is_some()
+            && self.shared.mounts.read().unwrap().above(&found.path).next().is_some()
     }
 }
 

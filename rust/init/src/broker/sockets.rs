@@ -6,7 +6,7 @@
 
 use std::ffi::OsString;
 use std::os::fd::{AsFd, OwnedFd};
-use std::sync::Mutex;
+use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
 use fumehood_guard::files::{link_to, privileged};
@@ -33,14 +33,18 @@ const MAX_MESSAGES: u64 = 1024;
 /// Which unix sockets a command may reach by path.
 pub struct Reachable {
     /// For each mount, whether every socket in it is granted or private.
-    mounts: PathMap<bool>,
+    mounts: RwLock<PathMap<bool>>,
     /// Those that commands have bound elsewhere. While each is open here, no other gets its inode.
     own: Mutex<Vec<(OwnedFd, Stat)>>,
 }
 
 impl Reachable {
     pub fn new(mounts: &[(OsString, bool)]) -> Self {
-        Self { mounts: mounts.iter().cloned().collect(), own: Mutex::default() }
+        Self { mounts: RwLock::new(mounts.iter().cloned().collect()), own: Mutex::default() }
+    }
+
+    pub fn replace(&self, mounts: &[(OsString, bool)]) {
+        *self.mounts.write().unwrap() = mounts.iter().cloned().collect();
     }
 
     pub fn add_own(&self, socket: OwnedFd) -> io::Result<()> {
@@ -52,7 +56,7 @@ impl Reachable {
 
     fn contains(&self, path: &std::path::Path, stat: &Stat) -> bool {
         let is_same = |it: &Stat| (it.st_dev, it.st_ino) == (stat.st_dev, stat.st_ino);
-        self.mounts.above(path).next().is_none_or(|(_, is_open)| *is_open)
+        self.mounts.read().unwrap().above(path).next().is_none_or(|(_, is_open)| *is_open)
             || self.own.lock().unwrap().iter().any(|(_, it)| is_same(it))
     }
 }

@@ -2,9 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use fumehood_guard::pathmap::as_path;
 use fumehood_sys::signal::kill;
 use libc::{SIGCONT, SIGKILL, SIGSTOP};
 
@@ -57,6 +58,19 @@ pub fn kill_tagged(tag: u64, is_job_stopped: impl Fn(u32) -> bool) {
     }
     // Something forks continuously. Stop all processes, so that the sweep can catch up.
     while_stopped(is_job_stopped, || (sweep(), sweep()));
+}
+
+/// Kills each process that has something at or below `path` open, mapped, or as its working folder.
+pub fn kill_users_of(path: &Path) {
+    let is_user = |thread: PathBuf| {
+        let mut links = entries(thread.join("fd")).chain([thread.join("cwd")]);
+        let maps = fs::read(thread.join("maps")).unwrap_or_default();
+        let mapped = maps.split(|byte| *byte == b'\n');
+        let mut mapped = mapped.filter_map(|line| Some(&line[memchr::memchr(b'/', line)?..]));
+        links.any(|link| fs::read_link(link).is_ok_and(|it| it.starts_with(path)))
+            || mapped.any(|it| as_path(it).starts_with(path))
+    };
+    all().filter(|pid| threads(*pid).any(is_user)).for_each(|pid| _ = kill(pid, SIGKILL));
 }
 
 /// The threads of all processes but init.

@@ -88,9 +88,11 @@ impl Audit {
                 let verdict = Verdict::new(Reason::Immutable, rule).with_advice(advice.into());
                 enforced(Event::new(Action::Syscall, call?.name, verdict))
             }
-            Subject::Denied(intent, path, denial) => {
-                enforced(Event::new(action(intent), path, self.plan.verdict_of(&denial, intent)))
-            }
+            Subject::Denied(intent, path, denial) => enforced(Event::new(
+                action(intent),
+                path,
+                self.current_plan().verdict_of(&denial, intent),
+            )),
             Subject::Program(device, inode) => {
                 Event::canary(Action::Exec, self.canaries.program((device, inode))?)
             }
@@ -110,7 +112,7 @@ impl Audit {
     pub fn dry_run(&self, intent: Intent, path: &Path, denial: Option<Denial>) -> Option<Event> {
         let event = self.judge(intent, self.find(path))?;
         Some(Event {
-            verdict: denial.map_or(event.verdict, |it| self.plan.verdict_of(&it, intent)),
+            verdict: denial.map_or(event.verdict, |it| self.current_plan().verdict_of(&it, intent)),
             ..event
         })
     }
@@ -122,7 +124,8 @@ impl Audit {
     pub(super) fn judge(&self, intent: Intent, inside: Walked) -> Option<Event> {
         let is_own = intent == Intent::Connect
             && self.sockets.lock().unwrap().contains(inside.path.as_os_str());
-        let verdict = if is_own { own_socket() } else { self.plan.judge(intent, &inside)? };
+        let verdict =
+            if is_own { own_socket() } else { self.current_plan().judge(intent, &inside)? };
         Some(Event::new(action(intent), inside.path, verdict))
     }
 

@@ -13,7 +13,7 @@ mod strays;
 use std::collections::HashSet;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
-use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, RwLock, Weak};
 
 pub use log::{Action, Basis, Event};
 pub use observer::Observer;
@@ -29,7 +29,10 @@ const MAX_REMEMBERED: usize = 100_000;
 
 /// The audit state that all commands of one sandbox share.
 pub struct Audit {
-    pub plan: Plan,
+    /// As the sandbox was built.
+    pub plan: Arc<Plan>,
+    /// The same, with the paths that are granted now.
+    current: RwLock<Arc<Plan>>,
     pub root: OwnedFd,
     log: Arc<Mutex<Log>>,
     canaries: Arc<Canaries>,
@@ -45,7 +48,18 @@ impl Audit {
             None => (Arc::default(), Canaries::new(&plan.provided)?.into()),
         };
         let (sockets, readers) = Default::default();
-        Ok(Self { plan, root, log, canaries, sockets, readers })
+        let plan = Arc::new(plan);
+        Ok(Self { current: plan.clone().into(), plan, root, log, canaries, sockets, readers })
+    }
+
+    pub fn current_plan(&self) -> Arc<Plan> {
+        self.current.read().unwrap().clone()
+    }
+
+    /// What has been attempted so far is judged by the old plan.
+    pub fn replace_plan(&self, plan: Plan) {
+        self.catch_up();
+        *self.current.write().unwrap() = plan.into();
     }
 
     /// The events since the last call.

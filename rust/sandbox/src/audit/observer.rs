@@ -89,7 +89,7 @@ impl Observer {
         if event.action != Action::Write || event.verdict.is_denied() {
             return;
         }
-        let (plan, path) = (&self.audit.plan, Path::new(&event.target));
+        let (plan, path) = (&*self.audit.current_plan(), Path::new(&event.target));
         if !plan.is_private(path) || intent == Intent::SetAttr {
             return;
         }

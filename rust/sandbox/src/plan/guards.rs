@@ -167,7 +167,12 @@ impl Guards {
     }
 
     /// The `writable` and the `pinned` paths of the guard's rules.
-    pub fn scope(&self, layout: &Layout, has_image: bool) -> (Vec<OsString>, Vec<OsString>) {
+    pub fn scope(
+        &self,
+        layout: &Layout,
+        has_image: bool,
+        is_grantable: bool,
+    ) -> (Vec<OsString>, Vec<OsString>) {
         let (mut writable, mut pinned) = (Vec::new(), Vec::new());
         let shown = layout.entries().filter(|(_, it)| {
             it.is_on_host() && ![Origin::Volume, Origin::System].contains(&it.origin)
@@ -177,7 +182,8 @@ impl Guards {
             if entry.is_writable() {
                 writable.extend(primary.iter().map(OsString::from).chain([path.into()]));
             }
-            let is_guarded = entry.is_writable()
+            let is_guarded = is_grantable
+                || entry.is_writable()
                 || entry.origin == Origin::ReadOnlyWorkspace
                 || entry.origin == Origin::Repository
                 || primary.is_some()

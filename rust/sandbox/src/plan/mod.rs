@@ -2,8 +2,8 @@
 //!
 //! Init builds a plan, and the audit judges by the same plan.
 
+mod amend;
 mod base;
-
 mod exec;
 #[cfg(test)]
 mod fuzz;
@@ -27,6 +27,7 @@ use fumehood_guard::walk::on_host;
 use fumehood_protocol::seccomp::{Filter, SetId};
 use fumehood_protocol::{ABI_WITH_SOCKETS, Access, BuildConfig, GuardRules, Overlay, Source};
 
+pub use amend::Additions;
 pub use base::Base;
 use guards::Guards;
 use layout::{Layout, Origin};
@@ -55,6 +56,7 @@ pub struct Plan {
     pub writes_through: bool,
     pub has_overlay: bool,
     pub nesting: bool,
+    pub is_grantable: bool,
     pub provided: Vec<Provided>,
     /// How long it took to make.
     pub took: Duration,
@@ -93,6 +95,7 @@ impl Plan {
                 || spec.image.is_some()
                 || !spec.discarded.is_empty(),
             nesting: spec.nesting,
+            is_grantable: spec.grantable,
             provided: spec.provided.clone(),
             hostname: spec.hostname.clone(),
             layout: if spec.image.is_some() { &base.for_image } else { &base.layout }.clone(),
@@ -149,6 +152,11 @@ impl Plan {
             self.filter.exec_allowlist = true;
         }
         gpu::complete(spec, layout);
+        if spec.nesting && spec.grantable {
+            refuse!(
+                "paths cannot be granted with nesting, where a command can keep a copy of a mount; name them in the policy"
+            );
+        }
         if spec.nesting {
             nesting::show_needs(spec, layout);
         }
@@ -163,7 +171,7 @@ impl Plan {
         let workspace = spec.empty_base.is_none().then_some(&*self.workspace);
         let enclosing = workspace.and_then(git::enclosing_tree);
         enclosing.or(workspace).map_or(Ok(()), |tree| git::check_config(tree, &spec.home))?;
-        let (writable, pinned) = guards.scope(layout, self.image.is_some());
+        let (writable, pinned) = guards.scope(layout, self.image.is_some(), spec.grantable);
         let rules = guards.complete(GuardRules {
             workspace: workspace.map(Into::into),
             enclosing_tree: enclosing.map(Into::into),
@@ -178,7 +186,8 @@ impl Plan {
         self.filter.is_guarded = workspace.is_some()
             || !rules.writable.is_empty()
             || !guards.needs_no_broker()
-            || spec.nesting;
+            || spec.nesting
+            || spec.grantable;
         self.rules = self.filter.is_guarded.then_some(rules);
         self.guards = guards;
 
@@ -201,10 +210,14 @@ impl Plan {
         let writable =
             writable.map(|(path, _)| path).chain(self.image.as_ref().map(|_| Path::new("/")));
         // Landlock cannot take back below a folder what it allows on it.
-        let holds_guarded =
-            |path: &OsString| guarded.clone().any(|it| Path::new(it).starts_with(path));
+        let holds_guarded = |path: &OsString| {
+            self.is_grantable && !Path::new(path).starts_with("/dev") && path != "/proc"
+                || guarded.clone().any(|it| Path::new(it).starts_with(path))
+        };
         let (brokered, direct) = writable.map(OsString::from).partition(holds_guarded);
-        let image_rule = self.image.as_ref().map(|_| ("/".into(), Access::WRITE_EXEC));
+        // Landlock takes no new rule later, so what may be granted has only its mount to bound it.
+        let widest = Access { exec: !self.filter.exec_allowlist, ..Access::WRITE };
+        let root_rule = (self.image.is_some() || self.is_grantable).then(|| ("/".into(), widest));
         let enforcement = self.limits.enforcement(self.image.is_some());
         let mut steps =
             self.layout.steps_after(prepared.map_or(&Layout::default(), |it| &it.layout));
@@ -219,7 +232,7 @@ impl Plan {
                 .map(|(path, entry)| (path.into(), entry.access.connect || !entry.is_on_host()))
                 .collect(),
             has_canary_programs: self.provided.iter().any(|it| it.purpose == Purpose::ExecCanary),
-            landlock: self.layout.landlock_rules().into_iter().chain(image_rule).collect(),
+            landlock: self.layout.landlock_rules().into_iter().chain(root_rule).collect(),
             landlock_abi: self.landlock_abi,
             filter: self.filter,
             image: self.image.clone(),

@@ -15,15 +15,13 @@ mod procfs;
 
 use fumehood_protocol::NestingConfig;
 use fumehood_protocol::seccomp::WhenNested;
-use rustix::fs::{FileType, StatVfsMountFlags, statvfs};
-use rustix::io::{self, Errno};
+use rustix::io;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 pub use self::ids::{raise_capabilities, translate_owner};
 pub use self::locator::Locator;
 pub use self::procfs::ProcRules;
 use super::caller::Caller;
-use super::resolver::Resolved;
 use super::{Answer, Shared};
 
 pub struct Nesting {
@@ -36,14 +34,6 @@ impl Nesting {
         // The kernel would write a core dump without asking the guard.
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
         Ok(Self { locator: Locator::new(private_device)?, procfs: ProcRules::new(config) })
-    }
-
-    /// A read-only mount does not keep a named pipe of the host's from being written.
-    pub fn check_write(&self, found: &Resolved) -> io::Result<()> {
-        let is_read_only = found.is(FileType::Fifo)
-            && !self.locator.is_nested(&found.path)
-            && statvfs(&found.path)?.f_flag.contains(StatVfsMountFlags::RDONLY);
-        if is_read_only { Err(Errno::ACCESS) } else { Ok(()) }
     }
 }
 

@@ -1,0 +1,120 @@
+//! Adds a granted path to a sandbox that runs, and takes it away again.
+//!
+//! Init has detached the host's tree by then. So another init, which still has it, builds the
+//! grant's mounts and hands over a copy.
+
+use std::ffi::OsString;
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use fumehood_protocol::GrantedTree;
+use fumehood_sys::mount::make_writable;
+use rustix::fs::{AtFlags, symlinkat, unlinkat};
+use rustix::io::{self, Errno};
+use rustix::mount::{OpenTreeFlags, UnmountFlags, open_tree, unmount};
+
+use super::{COPY, Root, allow_existing, attach, copy, is_folder, make, open};
+use crate::failure::{Result, StepContext};
+use crate::process::procfs;
+
+const UNMOUNT_INTERVAL: Duration = Duration::from_millis(10);
+const UNMOUNT_TRIES: u32 = 100;
+/// These kill nothing, since the grant may be busy only with a call that is being made.
+const PATIENT_TRIES: u32 = 3;
+
+/// For the other init.
+pub fn build(tree: &GrantedTree) -> Result<OwnedFd> {
+    let root = Root::new(None, None)?;
+    root.add_all(&tree.steps)?;
+    tree.masks.iter().try_for_each(|path| root.mask(path.as_ref()).step_at("hide", path))?;
+    root.open(tree.path()).and_then(|top| copy(&top)).step_at("copy the mount", tree.path())
+}
+
+/// The mount points and symlinks that were made for grants, in that order.
+#[derive(Default)]
+pub struct Scaffolding(Vec<PathBuf>);
+
+impl Scaffolding {
+    pub fn attach(&mut self, root: &Root, path: &Path, tree: &OwnedFd) -> Result<()> {
+        let mut mount = || {
+            let is_folder = is_folder(tree)?;
+            self.create(root, path, |folder, name| make(folder, name, is_folder))?;
+            attach(tree, &root.open(path)?)
+        };
+        mount().step_at("mount", path)
+    }
+
+    pub fn link(&mut self, root: &Root, path: &Path, target: &OsString) -> Result<()> {
+        let link = |folder: &OwnedFd, name: &Path| allow_existing(symlinkat(target, folder, name));
+        self.create(root, path, link).step_at("link", path)
+    }
+
+    /// Removes the mount points that are no longer in use, so that a path is missing again, and not
+    /// empty.
+    pub fn tidy(&mut self, root: &Root, links: &[(OsString, OsString)]) {
+        self.0.reverse();
+        self.0.retain(|path| {
+            let remove = |folder: &OwnedFd, name: &Path| {
+                let flags = if is_folder(&open(folder, name)?)? {
+                    AtFlags::REMOVEDIR
+                } else {
+                    AtFlags::empty()
+                };
+                unlinkat(folder, name, flags)
+            };
+            links.iter().any(|(link, _)| link == path)
+                || !matches!(in_parent(root, path, remove), Ok(()) | Err(Errno::NOENT))
+        });
+        self.0.reverse();
+    }
+
+    fn create(
+        &mut self,
+        root: &Root,
+        path: &Path,
+        create: impl FnOnce(&OwnedFd, &Path) -> io::Result<()>,
+    ) -> io::Result<()> {
+        if root.open(path).is_ok() {
+            return Ok(());
+        }
+        self.create(root, path.parent().ok_or(Errno::NOENT)?, make_folder)?;
+        in_parent(root, path, create).map(|()| self.0.push(path.into()))
+    }
+}
+
+fn make_folder(folder: &OwnedFd, name: &Path) -> io::Result<()> {
+    make(folder, name, true)
+}
+
+/// The sandbox's root is read-only, so a change in it goes through a writable copy of its mount.
+fn in_parent(
+    root: &Root,
+    path: &Path,
+    change: impl FnOnce(&OwnedFd, &Path) -> io::Result<()>,
+) -> io::Result<()> {
+    let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+    let mut folder = root.open(parent)?;
+    if !root.is_image && rustix::fs::fstat(&folder)?.st_dev == rustix::fs::fstat(&root.top)?.st_dev
+    {
+        folder = open_tree(&folder, "", COPY | OpenTreeFlags::AT_EMPTY_PATH)?;
+        make_writable(&folder)?;
+    }
+    change(&folder, name.as_ref())
+}
+
+/// Returns once no process has anything of the grant open. The guard has kept its path in place.
+pub fn detach(path: &Path, has_mounts_below: bool) -> Result<()> {
+    // The kernel unmounts only what is not in use, and so says whether a process is left to kill.
+    for attempt in (0..UNMOUNT_TRIES).take_while(|_| !has_mounts_below) {
+        match unmount(path, UnmountFlags::NOFOLLOW) {
+            Err(Errno::BUSY) if attempt < PATIENT_TRIES => {}
+            Err(Errno::BUSY) => procfs::kill_users_of(path),
+            unmounted => return unmounted.step_at("unmount", path),
+        }
+        std::thread::sleep(UNMOUNT_INTERVAL);
+    }
+    // A mask must not go before all who could look beneath it.
+    procfs::kill_all();
+    unmount(path, UnmountFlags::NOFOLLOW | UnmountFlags::DETACH).step_at("unmount", path)
+}
