@@ -5,6 +5,7 @@ COMMANDS = {
     "shell": "work in a sandbox at a prompt",
     "open": "open a sandbox that lives on, and print its id",
     "exec": "run a command in an open sandbox",
+    "grant": "add paths or network rules to an open sandbox, or end a grant",
     "cp": "copy a file or folder into an open sandbox, or out of it",
     "ps": "list sandboxes, their processes, and kept overlays",
     "rm": "close a sandbox",

@@ -48,6 +48,18 @@ def rights_text(net: Sequence[str], secrets: Secrets, **files: Sequence[PathOrSt
     return policy_text(Policy(network={"allow": net}, secrets=table, files=files), bare=True)
 
 
+def grant(
+    sandbox_id: str, rights: str, ttl: Duration | None, uses: int | None, approval: str = ""
+) -> pb.GrantRequest:
+    return pb.GrantRequest(
+        sandbox_id=sandbox_id,
+        rights=rights,
+        ttl_seconds=seconds(ttl, "ttl"),
+        uses=None if uses is None else number(uses, "uses", 2**31),
+        approval=approval,
+    )
+
+
 def network_text(**keys: object) -> str:
     """An empty list is sent, since it replaces the rules. None is left out."""
     given = {key: value for key, value in keys.items() if value is not None}

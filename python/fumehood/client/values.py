@@ -46,6 +46,7 @@ class Action(StrEnum):
         RESOLVE: Look up a host name.
         REQUEST: Send an HTTP request.
         SYSCALL: Make a syscall that is refused whatever its arguments are.
+        GRANT: Add rights to an open sandbox. Only an approval has this action.
         UNKNOWN: A value from a newer daemon.
     """
 
@@ -56,6 +57,7 @@ class Action(StrEnum):
     RESOLVE = auto()
     REQUEST = auto()
     SYSCALL = auto()
+    GRANT = auto()
     UNKNOWN = auto()
 
 

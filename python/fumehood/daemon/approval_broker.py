@@ -1,4 +1,4 @@
-"""Asks for approvals and applies them: to requests that the gateway holds, and to commands."""
+"""Asks for approvals and applies them: to held requests, to commands and to grants."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dataclasses import dataclass, field, replace
 from fumehood.authority.approvals import Approval, ApprovalRequest, Approvals
 from fumehood.authority.ceilings import Ceiling
 from fumehood.authority.tokens import OWNER, Token, TokenStore
+from fumehood.daemon import grants
 from fumehood.daemon.network.networks import Networks
 from fumehood.daemon.recorder import Recorder
 from fumehood.daemon.sandbox.live_sandbox import Command, LiveSandbox
@@ -26,7 +27,6 @@ from fumehood.policy.rules import covers, parse_rule
 from fumehood.policy.validate import Settings, nest
 from fumehood.policy.wire import from_wire, parse, parse_part
 
-_RIGHTS = ("files.read", "files.write", "network.allow", "secrets")
 _MAX_SHOWN = 64 << 10
 _HEADER = re.compile(r"[\w!#$%&'*+.^`|~-]+\0[\t -~\x80-\xff]*", re.ASCII)
 
@@ -75,18 +75,36 @@ class ApprovalBroker:
     def ask_to_run(
         self, sandbox: LiveSandbox, command: Command, rights: str, ttl: float
     ) -> Approval:
-        extra = parse_part(rights, *_RIGHTS)
-        if any("value" in keys for keys in extra.get("secrets", {}).values()):
-            raise PolicyError(
-                "an approval takes only registered secrets; see `fumehood secret add`"
-            )
-        if not extra:
+        if not (extra := _approvable(rights)):
             raise InvalidRequest("the command asks for no rights, and so needs no approval")
         from_wire(_widened(sandbox.config.policy, extra))
         request = _request_to_run(sandbox, command, json.dumps(nest(extra), sort_keys=True))
         details = json.dumps(_context(sandbox, command), indent=1)
         _check_lengths(command=request.resource, rights=request.rights, variables=details)
         return self._approvals.ask(request, details.encode(), ttl)
+
+    def ask_to_grant(
+        self, sandbox: LiveSandbox, rights: str, lasts: float | None, uses: int | None, ttl: float
+    ) -> Approval:
+        grants.check(extra := _approvable(rights), lasts, uses)
+        request = _request_to_grant(sandbox, extra, lasts, uses)
+        _check_lengths(rights=request.rights)
+        return self._approvals.ask(request, b"", ttl)
+
+    def use_to_grant(
+        self,
+        approval_id: str,
+        sandbox: LiveSandbox,
+        rights: Settings,
+        lasts: float | None,
+        uses: int | None,
+    ) -> None:
+        """The caller holds the sandbox's `rules_lock`."""
+        request = _request_to_grant(sandbox, rights, lasts, uses)
+        approval = self._approvals.check(approval_id, request)
+        if token := self._tokens.of(approval.decider):
+            self._check_ceiling(approval, token)
+        self._approvals.use(approval_id, request)
 
     def find(self, approval_id: str, token: Token | None) -> Approval:
         approval = self._approvals.get(approval_id)
@@ -193,6 +211,23 @@ class ApprovalBroker:
         else:
             policy = self._sandboxes.get(request.sandbox_id).config.policy
             ceiling.check_rights(parse(request.rights), policy)
+
+
+def _approvable(rights: str) -> Settings:
+    extra = parse_part(rights, *grants.RIGHTS)
+    if any("value" in keys for keys in extra.get("secrets", {}).values()):
+        raise PolicyError("an approval takes only registered secrets; see `fumehood secret add`")
+    return extra
+
+
+def _request_to_grant(
+    sandbox: LiveSandbox, rights: Settings, lasts: float | None, uses: int | None
+) -> ApprovalRequest:
+    span = f"for {lasts:g} s" if lasts else "until the sandbox closes"
+    what = f"a grant {span}" + (f", with {uses} uses" if uses else "")
+    summary = hashlib.sha256(json.dumps([lasts, uses, sandbox.config.digest]).encode()).hexdigest()
+    given = json.dumps(nest(rights), sort_keys=True)
+    return ApprovalRequest(sandbox.config.caller, sandbox.id, "grant", what, summary, rights=given)
 
 
 def _check_lengths(**shown: str) -> None:

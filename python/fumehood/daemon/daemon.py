@@ -10,6 +10,7 @@ from fumehood.authority.database import Database
 from fumehood.authority.tokens import TokenStore
 from fumehood.authority.vault import Vault
 from fumehood.daemon.approval_broker import ApprovalBroker
+from fumehood.daemon.grants import Grants
 from fumehood.daemon.images.builds import Builds
 from fumehood.daemon.images.store import Images
 from fumehood.daemon.launch.confined_jobs import ConfinedJobs
@@ -72,6 +73,7 @@ class Daemon:
         self.approval_broker = ApprovalBroker(
             self.approvals, self.tokens, sandboxes, networks, recorder
         )
+        self.grants = Grants(launcher, sandboxes, networks, self.vault, recorder)
         self._trimmer = Trimmer()
         self.overlays.recover()
 

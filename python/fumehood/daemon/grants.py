@@ -41,10 +41,14 @@ class Grants:
         self._recorder.check_room()
         if read or write:
             self._make_grantable(sandbox)
-        grant_id = self._networks.grant(sandbox, rules, secrets, ttl, uses) if rules or secrets else ""
+        grant_id = (
+            self._networks.grant(sandbox, rules, secrets, ttl, uses) if rules or secrets else ""
+        )
         if read or write:
             try:
-                grant_id = self._add_paths(sandbox, grant_id or os.urandom(8).hex(), read, write, ttl)
+                grant_id = self._add_paths(
+                    sandbox, grant_id or os.urandom(8).hex(), read, write, ttl
+                )
             except BaseException:
                 with suppress(NotFound):
                     self._networks.revoke(sandbox, grant_id)

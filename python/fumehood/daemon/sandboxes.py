@@ -24,7 +24,7 @@ from fumehood.daemon.sandbox.canaries import Canaries
 from fumehood.daemon.sandbox.live_sandbox import LiveSandbox, SandboxConfig
 from fumehood.daemon.slots import Slots
 from fumehood.daemon.volumes import Volumes
-from fumehood.errors import Error, InvalidRequest, NotFound, PolicyError
+from fumehood.errors import Error, NotFound, PolicyError
 from fumehood.policy.schema import HOSTLESS_MODES
 
 # The clock by which files get their times. It lags by up to a tick.
@@ -168,9 +168,7 @@ class Sandboxes:
         self, sandbox: LiveSandbox, *, force: bool, resume: bool = True
     ) -> Iterator[None]:
         """No process runs within, and the layers are sealed. Then it is built again, or closed."""
-        if not sandbox.stack:
-            raise InvalidRequest("this needs a sandbox with an overlay or an image")
-        with sandbox.stack.lock, sandbox.lock, sandbox.in_use():
+        with sandbox.stack.lock if sandbox.stack else nullcontext(), sandbox.lock, sandbox.in_use():
             self.get(sandbox.id)
             # One whose init was killed can be built again too.
             with suppress(NotFound):
@@ -214,6 +212,8 @@ class Sandboxes:
 
     def _release(self, sandbox: LiveSandbox, *, keep: bool | None) -> None:
         self._slots.release()
+        for timer in sandbox.path_grant_timers.values():
+            timer.cancel()
         self._networks.forget(sandbox)
         self._volumes.release(sandbox.id)
         if sandbox.config.plants or sandbox.policy.caller.tool_files:
@@ -258,7 +258,7 @@ class Sandboxes:
             )
         if stack and sandbox.image and sandbox.persistent:
             layer_store.note_made(stack.trees[ROOT][-1], mounts)
-        sandbox.set_core(core)
+        sandbox.set_core(core, spec)
         self._networks.built(sandbox)
         # Whatever the host changes from here on must get a later time.
         while spec.overlay and stack and 0 <= stack.baseline.since - _file_time() < 20_000_000:

@@ -25,6 +25,7 @@ from fumehood.daemon.options import Options
 from fumehood.daemon.rpc.access import Access
 from fumehood.daemon.rpc.authority import AuthorityCalls
 from fumehood.daemon.rpc.daemon import DaemonCalls
+from fumehood.daemon.rpc.grants import GrantCalls
 from fumehood.daemon.rpc.images import ImageCalls
 from fumehood.daemon.rpc.interceptor import TokenInterceptor
 from fumehood.daemon.rpc.networks import NetworkCalls
@@ -120,7 +121,8 @@ def _servicer(daemon: Daemon, scratch: str, access: Access) -> SimpleNamespace:
         ImageCalls(access, sandboxes, daemon.images, daemon.builds, daemon.saving),
         VolumeCalls(access, daemon.volumes),
         ReservationCalls(access, daemon.reservations),
-        NetworkCalls(access, daemon.vault, daemon.networks, recorder),
+        NetworkCalls(access, daemon.networks, recorder),
+        GrantCalls(access, daemon.grants, broker),
         AuthorityCalls(
             access, sandboxes, broker, daemon.approvals, daemon.tokens, daemon.vault, recorder
         ),

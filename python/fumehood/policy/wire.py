@@ -121,10 +121,10 @@ def from_wire(text: str) -> ResolvedPolicy:
         nesting=settings["nesting"],
         grantable=settings["files.grantable"],
         gpus=gpu_names(settings["gpu"]),
-        read=_grants(settings, "files.read"),
-        write=_grants(settings, "files.write"),
-        sockets=_grants(settings, "files.sockets"),
-        devices=_grants(settings, "files.devices"),
+        read=path_grants(settings, "files.read"),
+        write=path_grants(settings, "files.write"),
+        sockets=path_grants(settings, "files.sockets"),
+        devices=path_grants(settings, "files.devices"),
         mounts=_mounts(settings),
         hostname=settings["hostname"],
         volumes=tuple(Mount(**item) for item in settings["volumes"]),
@@ -174,7 +174,7 @@ def _check_empty(settings: Settings) -> None:
     if settings["workspace"] is not None:
         raise PolicyError(f'{mode} has a workspace of its own; remove "workspace"')
     for name in ("read", "write", "sockets", "devices", "deny", "protect"):
-        for grant in _grants(settings, f"files.{name}"):
+        for grant in path_grants(settings, f"files.{name}"):
             if not grant.path.removeprefix("!").startswith("/"):
                 raise PolicyError(f'"files.{name}": with {mode}, give paths of the host\'s')
     if not all(mount.source.startswith("/") for mount in _mounts(settings)):
@@ -217,9 +217,10 @@ def _refuse_constant(name: str) -> NoReturn:
 _DECODER = json.JSONDecoder(object_pairs_hook=_unique, parse_constant=_refuse_constant)
 
 
-def _grants(settings: Settings, name: str) -> tuple[PathGrant, ...]:
+def path_grants(settings: Settings, name: str) -> tuple[PathGrant, ...]:
     grants = (
-        PathGrant(item) if isinstance(item, str) else PathGrant(**item) for item in settings[name]
+        PathGrant(item) if isinstance(item, str) else PathGrant(**item)
+        for item in settings.get(name, ())
     )
     return tuple(replace(grant, path=_resolved(grant.path, name)) for grant in grants)
 

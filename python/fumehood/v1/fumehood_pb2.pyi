@@ -35,6 +35,7 @@ class Action(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ACTION_RESOLVE: _ClassVar[Action]
     ACTION_REQUEST: _ClassVar[Action]
     ACTION_SYSCALL: _ClassVar[Action]
+    ACTION_GRANT: _ClassVar[Action]
 
 class Decision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     __slots__ = ()
@@ -86,6 +87,7 @@ ACTION_CONNECT: Action
 ACTION_RESOLVE: Action
 ACTION_REQUEST: Action
 ACTION_SYSCALL: Action
+ACTION_GRANT: Action
 DECISION_UNSPECIFIED: Decision
 DECISION_ALLOWED: Decision
 DECISION_DENIED: Decision
@@ -981,22 +983,26 @@ class CloseStepResponse(_message.Message):
     def __init__(self, image_id: _Optional[str] = ...) -> None: ...
 
 class GrantRequest(_message.Message):
-    __slots__ = ("sandbox_id", "rights", "ttl_seconds", "uses")
+    __slots__ = ("sandbox_id", "rights", "ttl_seconds", "uses", "approval")
     SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
     RIGHTS_FIELD_NUMBER: _ClassVar[int]
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     USES_FIELD_NUMBER: _ClassVar[int]
+    APPROVAL_FIELD_NUMBER: _ClassVar[int]
     sandbox_id: str
     rights: str
     ttl_seconds: float
     uses: int
-    def __init__(self, sandbox_id: _Optional[str] = ..., rights: _Optional[str] = ..., ttl_seconds: _Optional[float] = ..., uses: _Optional[int] = ...) -> None: ...
+    approval: str
+    def __init__(self, sandbox_id: _Optional[str] = ..., rights: _Optional[str] = ..., ttl_seconds: _Optional[float] = ..., uses: _Optional[int] = ..., approval: _Optional[str] = ...) -> None: ...
 
 class GrantResponse(_message.Message):
-    __slots__ = ("grant_id",)
+    __slots__ = ("grant_id", "gaps")
     GRANT_ID_FIELD_NUMBER: _ClassVar[int]
+    GAPS_FIELD_NUMBER: _ClassVar[int]
     grant_id: str
-    def __init__(self, grant_id: _Optional[str] = ...) -> None: ...
+    gaps: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, grant_id: _Optional[str] = ..., gaps: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class RevokeRequest(_message.Message):
     __slots__ = ("sandbox_id", "grant_id")
@@ -1122,7 +1128,7 @@ class Header(_message.Message):
     def __init__(self, name: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class AskRequest(_message.Message):
-    __slots__ = ("request", "run", "ttl_seconds")
+    __slots__ = ("request", "run", "grant", "ttl_seconds")
     class Request(_message.Message):
         __slots__ = ("sandbox_id", "method", "url", "headers", "body")
         SANDBOX_ID_FIELD_NUMBER: _ClassVar[int]
@@ -1145,11 +1151,13 @@ class AskRequest(_message.Message):
         def __init__(self, command: _Optional[_Union[Command, _Mapping]] = ..., rights: _Optional[str] = ...) -> None: ...
     REQUEST_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
+    GRANT_FIELD_NUMBER: _ClassVar[int]
     TTL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     request: AskRequest.Request
     run: AskRequest.Run
+    grant: GrantRequest
     ttl_seconds: float
-    def __init__(self, request: _Optional[_Union[AskRequest.Request, _Mapping]] = ..., run: _Optional[_Union[AskRequest.Run, _Mapping]] = ..., ttl_seconds: _Optional[float] = ...) -> None: ...
+    def __init__(self, request: _Optional[_Union[AskRequest.Request, _Mapping]] = ..., run: _Optional[_Union[AskRequest.Run, _Mapping]] = ..., grant: _Optional[_Union[GrantRequest, _Mapping]] = ..., ttl_seconds: _Optional[float] = ...) -> None: ...
 
 class AskResponse(_message.Message):
     __slots__ = ("approval",)

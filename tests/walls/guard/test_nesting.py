@@ -25,7 +25,8 @@ from support.guard import PLANTED, SECRET, WAYS_TO_WRITE, put, text_of
 HOOK = ".git/hooks/pre-commit"
 UNSHARE = ["unshare", "--map-root-user", "--mount"]
 # A root of its own, with the workspace under another name.
-BWRAP = "bwrap --unshare-all --ro-bind /usr /usr --proc /proc --dev /dev --tmpfs /tmp".split()
+BWRAP = ["bwrap", "--unshare-all", "--ro-bind", "/usr", "/usr"]
+BWRAP += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp"]
 BWRAP += [part for it in ("bin", "lib", "lib64") for part in ("--symlink", f"usr/{it}", f"/{it}")]
 MOVED = [*BWRAP, "--bind", ".", "/elsewhere", "--chdir", "/elsewhere"]
 
@@ -53,7 +54,8 @@ def test_bubblewrap_gives_what_it_gives_outside(nested):
     script = """id -u; hostname; ls / /dev; cat /proc/self/uid_map /proc/1/comm
                 echo made >made; cat made; mkdir /tmp/a; mv /tmp/a /tmp/b; ls /tmp
                 echo piped | cat /dev/stdin; touch /usr/x || echo read-only
-                python3 -c 'import multiprocessing as m, os; os.openpty(); print(m.Manager().dict())'
+                python3 -c 'import multiprocessing; print(multiprocessing.Manager().dict())'
+                python3 -c 'import os; print(os.ttyname(os.openpty()[1]))'
                 git status --short"""
     argv = [*MOVED, "--hostname", "inner", "--uid", "7", *sh(script)]
     environment = {"PATH": "/usr/bin"}

@@ -176,7 +176,8 @@ def test_o_path_under_a_debugger_is_a_read_or_is_refused_and_recorded(box, works
     (workspace / "plain").write_text("text")
     (workspace / "link").symlink_to("missing")
     source = """
-print(os.read(openat2(-100, "plain", os.O_PATH), 4), openat2(-100, "link", os.O_PATH | os.O_NOFOLLOW))
+plain, link = (openat2(-100, it, os.O_PATH | os.O_NOFOLLOW) for it in ("plain", "link"))
+print(os.read(plain, 4), link)
 """
     result = box.run([need("strace"), "-o", "/dev/null", *python(OPENAT2 + source)])
 

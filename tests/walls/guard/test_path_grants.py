@@ -68,8 +68,8 @@ def test_a_grant_expires(grantable, canary):
 
 @pytest.mark.parametrize("below_home", [False, True])
 def test_the_guard_holds_in_a_granted_repository(hood, workspace, folder, monkeypatch, below_home):
-    monkeypatch.setenv("HOME", str(folder / ("outer" if below_home else "home")))
     other = make_repository(folder / "outer/projects/other")
+    monkeypatch.setenv("HOME", str(folder / ("outer" if below_home else "home")))
     hook = put(other / ".git/hooks/pre-commit")
     put(other / "secret.txt", SECRET), put(other / "private/file", SECRET)
 
@@ -80,7 +80,7 @@ def test_the_guard_holds_in_a_granted_repository(hood, workspace, folder, monkey
         assert ways_that_plant(box, hook) == []
         moved = f"mv {other.parent} {other.parent}2; cat {other}/secret.txt {other}/private/file"
         assert SECRET.encode() not in box.run(sh(f"{moved} {other.parent}2/other/*")).stdout
-        output(box.run(["git", "-C", other, "commit", "--allow-empty", "-nm", "Inside"]))
+        output(box.run(["git", "-C", other, "switch", "--create", "inside"]))
 
 
 @pytest.mark.parametrize(
@@ -88,8 +88,8 @@ def test_the_guard_holds_in_a_granted_repository(hood, workspace, folder, monkey
     [
         "file = open(sys.argv[1], 'a')",
         "os.chdir(os.path.dirname(sys.argv[1]))",
-        "import ctypes; libc = ctypes.CDLL(None); libc.mmap(0, 1, 3, 1, n := os.open(sys.argv[1], 2),"
-        " 0); os.close(n)",
+        "import ctypes; n = os.open(sys.argv[1], 2);"
+        " ctypes.CDLL(None).mmap(0, 1, 3, 1, n, 0); os.close(n)",
         "import socket; a, b = socket.socketpair();"
         " socket.send_fds(a, [b'x'], [n := os.open(sys.argv[1], 2)]); os.close(n)",
     ],
@@ -154,7 +154,8 @@ def test_a_pipe_in_a_read_grant_cannot_be_written(grantable, canary):
     # `openat2` is always made by the broker.
     source = """
 import ctypes, struct, sys
-sys.exit(ctypes.CDLL(None).syscall(437, -100, sys.argv[1].encode(), struct.pack("3Q", 2, 0, 0), 24) < 0)
+how = struct.pack("3Q", 2, 0, 0)
+sys.exit(ctypes.CDLL(None).syscall(437, -100, sys.argv[1].encode(), how, 24) < 0)
 """
     attempts = [python(source, pipe), sh('true <>"$1"', pipe)]
     grantable.grant(read=[canary.folder])
@@ -184,10 +185,10 @@ def test_a_sandbox_with_nesting_refuses_and_stays_open(hood, workspace, canary):
 
 
 def test_above_its_ceiling_a_token_needs_an_approval(hood, workspace, canary):
-    token = hood.create_token(fumehood.Policy(workspace=workspace))
+    token = hood.create_token(fumehood.Policy(workspace=workspace), 60)
     wanted = {"read": [canary.folder], "ttl": 60}
     with fumehood.connect(token=token.secret) as holder, holder.sandbox() as box:
-        with pytest.raises(fumehood.NotAuthorized, match="files.read"):
+        with pytest.raises(fumehood.NotAuthorized, match=r"files\.read"):
             box.grant(**wanted)
         approval = box.ask_to_grant(**wanted)
         assert (approval.action, approval.resource) == ("grant", "a grant for 60 s")

@@ -412,8 +412,11 @@ class Sandbox(OverlayBase):
         secrets: Secrets = (),
         ttl: Duration | None = None,
         uses: int | None = None,
+        read: Sequence[PathOrStr] = (),
+        write: Sequence[PathOrStr] = (),
+        approval: str | None = None,
     ) -> Grant:
-        """Add network rules or secrets to this sandbox. Its `deny` and `ask` rules still apply.
+        """Add paths, network rules or secrets to this sandbox. What its policy denies stays denied.
 
         Only commands that start afterwards get a granted secret's variable.
 
@@ -422,11 +425,17 @@ class Sandbox(OverlayBase):
             secrets: The names of registered secrets, or a table like a policy's `[secrets]`.
             ttl: Ends the grant after this long. By default it lasts as long as the sandbox.
             uses: Ends the grant after this many connections, or requests if the gateway reads them.
+            read: Paths that it may read, as in a policy's `files.read`.
+            write: Paths that it may change. When the grant ends, processes that still use one of
+                its paths are killed.
+            approval: The id of an approval from `ask_to_grant`, with the same arguments.
 
         Raises:
-            PolicyError: A rule or a secret is invalid.
-            InvalidRequest: There is nothing to grant, or `uses` is 0.
-            NotAuthorized: The grant is above the token's ceiling.
+            PolicyError: A path, a rule or a secret is invalid.
+            InvalidRequest: There is nothing to grant, or `uses` is 0 or is given with a path.
+            NotAuthorized: The grant is above the token's ceiling, or the approval does not fit.
+            Busy: This is the first grant of a path, a process runs, and the policy lacks
+                `files.grantable`.
 
         Example:
             ```python
@@ -434,15 +443,52 @@ class Sandbox(OverlayBase):
             await grant.revoke()
             ```
         """
-        request = pb.GrantRequest(
-            sandbox_id=self.id,
-            rights=requests.rights_text(net, secrets),
-            ttl_seconds=requests.seconds(ttl, "ttl"),
-            uses=None if uses is None else requests.number(uses, "uses", 2**31),
-        )
-        return Grant(
-            self._channel, self.id, (await calls.call(self._channel, "Grant", request)).grant_id
-        )
+        rights = requests.rights_text(net, secrets, read=read, write=write)
+        approval = "" if approval is None else requests.text(approval, "the approval")
+        request = requests.grant(self.id, rights, ttl, uses, approval)
+        reply = await calls.call(self._channel, "Grant", request)
+        self.gaps = list(reply.gaps) or self.gaps
+        return Grant(self._channel, self.id, reply.grant_id)
+
+    async def revoke(self, grant_id: str) -> None:
+        """End the grant with this id, as `Grant.revoke` does.
+
+        Raises:
+            NotFound: The sandbox has no such grant.
+        """
+        await Grant(self._channel, self.id, requests.text(grant_id, "the grant's id")).revoke()
+
+    async def ask_to_grant(
+        self,
+        *,
+        net: Sequence[str] = (),
+        secrets: Sequence[str] = (),
+        ttl: Duration | None = None,
+        uses: int | None = None,
+        read: Sequence[PathOrStr] = (),
+        write: Sequence[PathOrStr] = (),
+    ) -> Approval:
+        """Ask for approval of a grant, which may lie above the token's ceiling.
+
+        Once it is approved, call `grant` with its id and the same arguments, within five minutes.
+
+        Args:
+            net: As for `grant`.
+            secrets: The names of registered secrets.
+            ttl: How long the grant is to last.
+            uses: As for `grant`.
+            read: As for `grant`.
+            write: As for `grant`.
+
+        Returns:
+            The pending approval. Its `wait` returns the decision.
+
+        Raises:
+            InvalidRequest: It asks for no rights.
+            PolicyError: A path, a rule or a secret is invalid.
+        """
+        rights = requests.rights_text(net, secrets, read=read, write=write)
+        return await self._ask(pb.AskRequest(grant=requests.grant(self.id, rights, ttl, uses)))
 
     async def set_network(
         self,

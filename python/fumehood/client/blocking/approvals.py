@@ -13,7 +13,7 @@ from fumehood.v1 import fumehood_pb2 as pb
 
 
 class Approval:
-    """A request for permission to send one HTTP request, or to run one command with more rights.
+    """A request for permission: for one HTTP request, one command with more rights, or one grant.
 
     An approval allows exactly these arguments, one time. If nobody decides before it expires, the
     request is denied. The requester chose its texts, so escape them for display; `str(approval)` is
@@ -24,10 +24,10 @@ class Approval:
         state: Its state as of this object's last call to the daemon.
         caller: Who asked: `owner`, or `token:ID`.
         sandbox_id: The sandbox in which it can be used.
-        action: `REQUEST` for an HTTP request, or `EXEC` for a command.
-        resource: The request's method, path and query, or the command line.
+        action: `REQUEST` for an HTTP request, `EXEC` for a command, or `GRANT`.
+        resource: The request's method, path and query, the command line, or a grant's duration.
         destination: The request's server. It is empty for a command.
-        rights: What a command gets besides its policy, in the shape of a policy's keys.
+        rights: What a command or a grant adds to the policy, in the shape of a policy's keys.
         digest: The SHA-256 of the exact arguments, in hex.
         details: The request's headers and body, or JSON with the command's `cwd`, `user`, `image`,
             `env` and `settings`. The daemon drops them when the approval ends.

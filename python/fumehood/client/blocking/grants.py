@@ -7,7 +7,7 @@ from fumehood.v1 import fumehood_pb2 as pb
 
 
 class Grant:
-    """Network rules or secrets that `Sandbox.grant` added to an open sandbox.
+    """Paths, network rules or secrets that `Sandbox.grant` added to an open sandbox.
 
     Attributes:
         id: Identifies it in the audit's records.
@@ -18,7 +18,7 @@ class Grant:
         self.id: str = id
 
     def revoke(self) -> None:
-        """End the grant. This returns once the connections that it let through are cut.
+        """End the grant. This returns once its connections are cut and its paths are gone.
 
         Raises:
             NotFound: The sandbox has closed, or no longer knows the grant.

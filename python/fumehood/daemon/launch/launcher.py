@@ -8,6 +8,7 @@ import re
 import sys
 import time
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from fumehood import _core
@@ -65,7 +66,17 @@ class Launcher:
         # `fumehood setup` may have run since the daemon started.
         if (init := installed_init()) != self._init:
             self._init, self.core = init, _core.Launcher(init, self._ranges, self._max_abi)
-        return self.core.open(spec, predecessor)
+        sandbox = self.core.open(spec, predecessor)
+        if spec.path_grants:
+            self.amend(sandbox, spec)
+        return sandbox
+
+    def amend(self, sandbox: _core.Sandbox, spec: Spec) -> None:
+        """Makes an open sandbox show the `path_grants` of `spec`, and no earlier ones."""
+        policy = spec.policy
+        for read, write in spec.path_grants.values():
+            policy = replace(policy, read=policy.read + read, write=policy.write + write)
+        self.core.amend(sandbox, spec._replace(policy=policy))
 
     def close(self) -> None:
         self.core.clean_up(True)

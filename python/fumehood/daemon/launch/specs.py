@@ -1,11 +1,15 @@
 """The arguments that Python passes to the Rust core. `_core.pyi` has its functions."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
 from typing import NamedTuple
 
-from fumehood.policy.wire import Mount, ResolvedPolicy
+from fumehood.policy.wire import Mount, PathGrant, ResolvedPolicy
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+# By the id of a grant, the paths that it lets be read, and those that it lets be written.
+PathGrants = Mapping[str, tuple[tuple[PathGrant, ...], tuple[PathGrant, ...]]]
 
 
 class Layers(NamedTuple):
@@ -51,6 +55,8 @@ class Spec(NamedTuple):
     hook_caches: Sequence[str] = ()
     # Files that private folders start with: each has its path inside, and its content.
     private_files: Sequence[tuple[str, bytes]] = ()
+    # Added while it runs, and so kept apart from the policy's own.
+    path_grants: PathGrants = MappingProxyType({})
 
 
 class ExecOptions(NamedTuple):

@@ -46,6 +46,11 @@ class AuthorityCalls:
                 approval = self.approval_broker.ask_to_run(
                     sandbox, command, request.run.rights, ttl
                 )
+            elif request.HasField("grant"):
+                sandbox = self.access.sandbox(context, request.grant.sandbox_id)
+                approval = self.approval_broker.ask_to_grant(
+                    sandbox, request.grant.rights, *messages.grant_bounds(request.grant), ttl
+                )
             else:
                 sent, headers = (
                     request.request,

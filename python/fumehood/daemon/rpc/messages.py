@@ -206,3 +206,9 @@ def _kept(process: Process, stream: int) -> pb.Kept | None:
 
 def _enum(prefix: str, name: str) -> Any:
     return getattr(pb, f"{prefix}_{name.upper()}")
+
+
+def grant_bounds(request: pb.GrantRequest) -> tuple[float | None, int | None]:
+    """Its ttl and its uses."""
+    ttl = request.ttl_seconds if request.HasField("ttl_seconds") else None
+    return ttl, request.uses if request.HasField("uses") else None

@@ -1,24 +1,16 @@
 """The calls about a sandbox's network."""
 
 import json
-import os
-import re
-from contextlib import suppress
 from dataclasses import dataclass
 
 from grpc import ServicerContext
 
-from fumehood._base.quoting import quote
 from fumehood.authority.ceilings import NETWORK_RULES, Ceiling
-from fumehood.authority.vault import Vault
 from fumehood.daemon.network.networks import Networks
 from fumehood.daemon.recorder import Recorder, entry
 from fumehood.daemon.rpc.access import Access
 from fumehood.daemon.rpc.status import reported
-from fumehood.daemon.sandbox.live_sandbox import LiveSandbox
-from fumehood.errors import InvalidRequest, PolicyError
-from fumehood.policy.rules import parse_rule
-from fumehood.policy.secrets import secrets_of
+from fumehood.errors import InvalidRequest
 from fumehood.policy.validate import Settings, nest
 from fumehood.policy.wire import parse, parse_part
 from fumehood.v1 import fumehood_pb2 as pb
@@ -27,45 +19,8 @@ from fumehood.v1 import fumehood_pb2 as pb
 @dataclass
 class NetworkCalls:
     access: Access
-    vault: Vault
     networks: Networks
     recorder: Recorder
-
-    def Grant(self, request: pb.GrantRequest, context: ServicerContext) -> pb.GrantResponse:
-        with reported(context):
-            sandbox, token = (
-                self.access.sandbox(context, request.sandbox_id),
-                self.access.holder(context),
-            )
-            rights = parse_part(request.rights, "network.allow", "secrets", "files.deny")
-            sources = rights.pop("files.deny", ())
-            if not rights:
-                raise InvalidRequest("the grant has neither rules nor secrets")
-            rules = list(map(parse_rule, rights.get("network.allow", ())))
-            ttl = request.ttl_seconds if request.HasField("ttl_seconds") else None
-            uses = request.uses if request.HasField("uses") else None
-            with sandbox.rules_lock:
-                if token:
-                    Ceiling(token.ceiling).check_rights(rights, sandbox.config.policy)
-                for source in sources:
-                    _check_hidden(sandbox, source)
-                self.recorder.check_room()
-                secrets = self.vault.fill(secrets_of({"secrets": rights.get("secrets", {})}))
-                grant_id = self.networks.grant(sandbox, rules, secrets, ttl, uses)
-            given = {"net": [it.text for it in rules], "secrets": [it.name for it in secrets]}
-            body = {"id": grant_id, "state": "granted", **given, "ttl": ttl, "uses": uses}
-            self.recorder.drain(sandbox, entry("grant", sandbox, body))
-            return pb.GrantResponse(grant_id=grant_id)
-
-    def Revoke(self, request: pb.RevokeRequest, context: ServicerContext) -> pb.RevokeResponse:
-        with reported(context):
-            self.networks.revoke(
-                sandbox := self.access.sandbox(context, request.sandbox_id), request.grant_id
-            )
-            self.recorder.drain(
-                sandbox, entry("grant", sandbox, {"id": request.grant_id, "state": "revoked"})
-            )
-            return pb.RevokeResponse()
 
     def SetNetwork(
         self, request: pb.SetNetworkRequest, context: ServicerContext
@@ -122,11 +77,3 @@ def _replacements(rules: str) -> Settings:
     given = parse_part(rules, *NETWORK_RULES)
     written = {f"network.{key}": it for key, it in (json.loads(rules).get("network") or {}).items()}
     return {key: written[key] for key in NETWORK_RULES if written.get(key) is not None} | given
-
-
-def _check_hidden(sandbox: LiveSandbox, glob: str) -> None:
-    """For a secret's file, which the client would have denied. No mount is added this late."""
-    path = re.sub(r"\[(.)\]", r"\1", glob)
-    with suppress(FileNotFoundError):
-        if sandbox.why("read", os.fsencode(path))["decision"] == "allowed":
-            raise PolicyError(f"the sandbox can read the secret's file {quote(path)}; move it")

@@ -114,6 +114,8 @@ class LiveSandbox:
     """An open sandbox. It keeps its id when a snapshot replaces `core`, the Rust sandbox in it."""
 
     core: _core.Sandbox
+    # What `core` was built from: `spec`, with the layers of that moment.
+    built_spec: Spec
 
     def __init__(
         self,
@@ -140,12 +142,15 @@ class LiveSandbox:
         self.siblings: set[LiveSandbox] = set()
         # For a sibling: the network rules that its command's approval adds.
         self.approved_rules: tuple[Rule, ...] = ()
+        # By the id of each grant of paths that it has had. One without a ttl is never started.
+        self.path_grant_timers: dict[str, threading.Timer] = {}
+        self.ever_granted_writes: set[str] = set()
         self.persistent, self._has_other_users = persistent, has_other_users
         self._calls: set[object] = set()
         self._last_call = time.monotonic()
 
-    def set_core(self, core: _core.Sandbox) -> None:
-        self.core, self.workspace = core, core.workspace
+    def set_core(self, core: _core.Sandbox, spec: Spec) -> None:
+        self.core, self.built_spec, self.workspace = core, spec, core.workspace
         caller, provided = self.policy.caller, dict(core.environment)
         self._home = provided["HOME"]
         self._may_lack_cwd = bool(self.image and self.image.cwd != "/")
@@ -191,6 +196,7 @@ class LiveSandbox:
         """The folders of the host's to which its commands write directly."""
         policy, home = self.policy, self.spec.persistent_home
         folders = [os.path.join(self.workspace, it.path) for it in policy.write if not it.discard]
+        folders += [os.path.join(self.workspace, it) for it in self.ever_granted_writes]
         mounts = (it for it in policy.mounts if it.write and not it.is_volume)
         folders += [os.path.join(policy.workspace, it.source) for it in mounts]
         return folders + [self.workspace] * (policy.mode == "direct") + ([home] if home else [])
