@@ -89,7 +89,7 @@ def test_an_omission_is_refused_and_not_filled_in(key):
 def test_every_key_is_accounted_for():
     # The first can only take away, or are tested below; the client resolves the others.
     rest = {"hostname", "version", "network.deny", "network.ask_timeout", "mode"}
-    rest |= {"extends", "env.pass", "network.ca_file"}
+    rest |= {"extends", "env.pass", "network.ca_file", "files.grantable"}
     assert {key for key in WIRE if not key.startswith("caller.")} == {*GIVING, *TAKING, *rest}
 
 

@@ -168,7 +168,7 @@ def test_what_cannot_be_granted_changes_nothing(grantable, canary, folder, share
     for keys, message in [
         ({"read": [folder / "missing"], "net": ["api.test"]}, "missing"),
         ({"read": [folder]}, "holds the sandbox's"),
-        ({"read": [shared_daemon.home]}, "daemon"),
+        ({"read": [shared_daemon.places.state]}, "daemon"),
         ({"read": [canary.folder], "uses": 1}, "not counted"),
     ]:
         with pytest.raises(fumehood.Error, match=message):
@@ -211,3 +211,15 @@ def test_the_command_grants_and_revokes(box, canary):
     output(box.run(["cat", canary.path]))
     assert cli("grant", box.id, "--revoke", grant).returncode == 0
     assert box.run(["cat", canary.path]).exit_code != 0
+
+
+def test_the_daemons_files_stay_hidden_in_a_grant(grantable, shared_daemon):
+    grant = grantable.grant(read=[shared_daemon.home])
+    assert "state" in output(grantable.run(["ls", shared_daemon.home]))
+    assert grantable.run(["ls", shared_daemon.places.state]).exit_code != 0
+    process = grantable.start(["sleep", "600"])
+
+    grant.revoke()
+
+    assert process.wait().exit_code == 137
+    assert grantable.run(["ls", shared_daemon.home]).exit_code != 0
