@@ -1,6 +1,6 @@
 """Runs a bench on two Ray nodes and kills one. Arguments: each node's daemon, then the command.
 
-It must run in network and PID namespaces of its own.
+With KEEP_NODES set, it kills none. It must run in network and PID namespaces of its own.
 """
 
 import json
@@ -35,6 +35,8 @@ def main(first, second, *command):
 
     log = Path("run/results.jsonl")
     with subprocess.Popen(command) as bench, fumehood.connect(second) as hood:
+        if "KEEP_NODES" in os.environ:
+            bench.wait()
         while bench.poll() is None and not (log.exists() and nodes[1].node_id in log.read_text()):
             time.sleep(0.05)
         while bench.poll() is None and not hood.sandboxes():

@@ -56,6 +56,7 @@ def test_the_reference_and_a_model_pass_and_cheats_fail(hood, load, files, works
 def test_tests_and_solution_are_not_copied_or_mounted(hood, load, workspace):
     files = TERMINAL_BENCH | {"Dockerfile": "FROM debian:12\nWORKDIR /app\nCOPY . /copied\n"}
     files["docker-compose.yaml"] += "      - .:/mounted\n"
+    files[".git/solution"] = "42"
     look = "touch /mounted/new; find /copied /mounted /tests /oracle -type f -printf '%p '"
 
     run_trial(hood, Trial(load(files), shell(look)), trace := workspace / "trace.jsonl")

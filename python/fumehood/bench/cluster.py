@@ -88,18 +88,18 @@ class _Driver:
                 self.once.get(f"sent {it} {reply.node}", partial(self._send, it, reply.node))
             reply = _call(_on_node, reply.node, *arguments)
         if reply.lacking:
-            raise Error(f"the image {reply.lacking[0][:12]} was removed from its node")
+            raise Error(f"the image {reply.lacking[0][:19]} was removed from its node")
         return reply
 
     def _send(self, image_id: str, node: str) -> None:
-        path, copy = f"{self.exports}/{image_id}.tar", None
+        path, copy = f"{self.exports}/{image_id[-64:]}.tar", None
 
         def export() -> str:
             self.hood.export_image(image_id, path)
             return shipping.checksum(path)
 
         checksum = self.once.get(f"exported {image_id}", export)
-        self.say(f"sending the image {image_id[:12]} to the node {node[:12]}")
+        self.say(f"sending the image {image_id[:19]} to the node {node[:12]}")
         # Without a CPU of Ray's, since trials may hold them all.
         with open(path, "rb") as file:
             while piece := file.read(shipping.PIECE):

@@ -32,14 +32,15 @@ def unpacked(task: ContainerTask, packed: bytes) -> Iterator[ContainerTask]:
         folder = Path(os.path.realpath(scratch), "task")
         with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
             # It is the driver's own archive of a real tree, and the modes matter to the task.
-            archive.extractall(folder, filter="fully_trusted")
+            archive.extraction_filter = lambda entry, _: entry
+            archive.extractall(folder)
         yield replace(task, folder=folder) if task.folder else task
 
 
 def find(hood: Hood, ids: Iterable[str]) -> dict[str, str]:
     """Of the driver's ids, those that this daemon has, each with its own id for that image."""
     stored = {name: it.id for it in hood.images() for name in (it.id, *it.references)}
-    found = ((it, stored.get(it) or stored.get(_tag(it))) for it in ids)
+    found = ((it, stored.get(it) or stored.get(f"docker://{_tag(it)}")) for it in ids)
     return {theirs: own for theirs, own in found if own}
 
 
@@ -65,7 +66,7 @@ def append(path: str | None, piece: bytes) -> str:
 def load(path: str, image_id: str, expected: str) -> None:
     try:
         if checksum(path) != expected:
-            raise Error(f"the image {image_id[:12]} was damaged on its way to a node")
+            raise Error(f"the image {image_id[:19]} was damaged on its way to a node")
         with fumehood.connect() as hood:
             hood.tag_image(f"oci-archive:{path}", _tag(image_id))
     finally:
@@ -74,7 +75,7 @@ def load(path: str, image_id: str, expected: str) -> None:
 
 
 def _tag(image_id: str) -> str:
-    return f"{_NAME}:{image_id}"
+    return f"{_NAME}:{image_id.removeprefix('sha256:')}"
 
 
 def _plain(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:

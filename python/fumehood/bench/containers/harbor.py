@@ -66,7 +66,7 @@ class HarborTask(ContainerTask):
         return services.build(hood, model, self.folder, _HIDDEN, progress, seconds)
 
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
-        model, grades = self._model(), []
+        model, grades = self._model(), list[Grade]()
         with services.up(hood, model, self.folder, _HIDDEN, images, labels, self.options) as up:
             box = up.sandbox(_MAIN)
             online = [
@@ -105,7 +105,10 @@ class HarborTask(ContainerTask):
         else:
             main["build"] = {"context": str(home)}
         # With a compose file, Harbor only fills these variables into it.
-        settings = {"environment": {} if has_file else given, "working_dir": own.workdir}
+        settings: dict[str, Any] = {
+            "environment": {} if has_file else given,
+            "working_dir": own.workdir,
+        }
         settings |= {"cpus": own.cpus, "mem_limit": own.memory_mb and f"{own.memory_mb}m"}
         settings |= {"gpus": own.gpus and [{"count": own.gpus}]}
         settings = {key: it for key, it in settings.items() if it}

@@ -19,6 +19,8 @@ from fumehood.compose.policies import build_policy
 # Below the task's folder, where compose files are told that the harness keeps its logs. Like every
 # mount of that folder, it is made in the trial's own copy.
 LOGS = ".fumehood-logs"
+# A task that is a repository has its tests and its solution there too.
+_HISTORY = ".git"
 
 
 def check_mounts(model: compose.Model, folder: Path, hidden: Sequence[str], main: str) -> None:
@@ -63,7 +65,9 @@ def build(
         for number, service in enumerate(model.services.values()):
             if (how := service._settings.build) and Path(how.context) == folder:
                 text = how.dockerfile_text or folders.read_text(folder, str(how.dockerfile))
-                left_out = [folder / it for it in hidden if not _is_copied_by_name(it, text)]
+                left_out = [
+                    folder / it for it in (*hidden, _HISTORY) if not _is_copied_by_name(it, text)
+                ]
                 folders.copy(folder, context := Path(scratch, str(number)), left_out)
                 service._settings.build = replace(how, context=str(context))
         built = compose.build(hood, model, policy=policy, progress=watch)
@@ -108,7 +112,7 @@ def _copy_source(source: Path, folder: Path, own: Path, hidden: Sequence[str]) -
         target.mkdir(parents=True, exist_ok=True)
         target.chmod(0o777)
     elif source.exists():
-        folders.copy(source, target, [folder / it for it in hidden])
+        folders.copy(source, target, [folder / it for it in (*hidden, _HISTORY)])
     return target
 
 
