@@ -240,3 +240,24 @@ def test_files_as_editors_save_them(workspace):
         )
         assert clean.parts() == other.parts()
         assert "canary" not in str(clean.parts()["prompt"])
+
+
+def test_tests_can_run_in_the_agents_shell(hood, load):
+    check = "echo $ANSWER >answer; " + TERMINAL_BENCH["tests/check.sh"]
+    agent = Loop(ScriptedModel([{"tool": "shell", "command": "export ANSWER=42"}]))
+
+    for is_same in (True, False):
+        config = f"instruction: Set it.\nrun_tests_in_same_shell: {is_same}"
+        task = load(TERMINAL_BENCH | {"task.yaml": config, "tests/check.sh": check})
+        assert run_trial(hood, Trial(task, agent)).get("passed") is is_same
+
+
+def test_an_agent_that_fills_its_storage_has_failed(hood, load):
+    task = load(HARBOR | {"task.toml": "[environment]\nstorage_mb = 8"})
+    fill = "head -c {}M /dev/zero >big; sleep {}; echo 42 >answer"
+
+    small, large = (
+        run_trial(hood, Trial(task, shell(fill.format(*it)))) for it in ((1, 0), (64, 60))
+    )
+
+    assert (small.get("passed"), large.get("passed")) == (True, False), large
