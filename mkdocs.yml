@@ -39,6 +39,10 @@ nav:
       - guides/network.md
       - guides/presets.md
       - guides/images.md
+      - guides/building.md
+      - guides/compose.md
+      - guides/nesting.md
+      - guides/root.md
       - guides/tokens.md
       - guides/approvals.md
       - guides/harnesses.md
