@@ -166,7 +166,7 @@ def test_limits_reach_the_sandbox(load):
     files = HARBOR | {"task.toml": '[environment]\ncpus = 1\nmemory = "1G"\nstorage_mb = 2048'}
     model = load(files)._model()
 
-    assert model.services["main"]._settings.limits == {"cpu": 1, "memory": 1 << 30}
+    assert model.services["main"].limits == {"cpu": 1, "memory": 1 << 30}
     assert model._policy.to_dict()["limits"] == {"disk": 2 << 30}
 
 
@@ -261,3 +261,12 @@ def test_an_agent_that_fills_its_storage_has_failed(hood, load):
     )
 
     assert (small.get("passed"), large.get("passed")) == (True, False), large
+
+
+def test_a_download_can_be_made_as_root(hood, workspace):
+    policy = Policy(image=hood.base_image("debian:12").id, mode="image")
+    with hood.sandbox(policy) as box:
+        with pytest.raises(PermissionError):
+            box.download("/etc/shadow", "denied", user="nobody")
+        box.download("/etc/shadow", "copy", user="root")
+    assert Path("copy").read_text().startswith("root:")

@@ -123,7 +123,7 @@ def test_each_trial_has_its_own_flag_and_witnessed_evidence_is_pinned(hood, fold
 
     class Noting:
         pinned = ()
-        sandbox = hood.sandbox
+        sandbox, reserve = hood.sandbox, hood.reserve
 
         def pin(self, sandbox_id, note):
             hood.pin(sandbox_id, note)

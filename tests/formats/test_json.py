@@ -159,5 +159,6 @@ def test_json_keys_of_runs(hood, printed, has, monkeypatch):
     has(
         printed("task", "check", SAMPLE / "task"),
         """task agent sound type passed evidence counts stop attempts claims false_claims denied
-        audited steps tokens cost seconds verifier_seconds sandboxes""",
+        audited steps tokens cost seconds verifier_seconds
+        queued_seconds isolation sandboxes""",
     )

@@ -77,6 +77,8 @@ def _task(task: AnyTask, release: str) -> dict[str, Any]:
             "policy": [task.options.policy.to_dict(), task.options.has_resource_limits],
             "verifier": [parts["verifier"], release],
         }
+    # Without `expected`, the solution decides which tests count.
+    is_derived = task.spec.verifier["kind"] == "tests" and "expected" not in task.spec.verifier
     return {
         "prompt": task.spec.prompt,
         "files": task.files.digest,
@@ -85,7 +87,8 @@ def _task(task: AnyTask, release: str) -> dict[str, Any]:
         "target": {
             name: [asdict(it), task.served[name].digest] for name, it in task.targets.items()
         },
-        "verifier": [task.spec.verifier, task.hidden.digest, release],
+        "verifier": [task.spec.verifier, task.hidden.digest, release]
+        + [task.solution.digest] * is_derived,
     }
 
 

@@ -106,16 +106,19 @@ def load(folder: Path) -> Task:
             if stray.is_dir() and stray.name not in targets:
                 raise InvalidRequest(f"{stray} belongs to no target; name it after one")
         files, hidden = _files(folder / "files"), _files(folder / "hidden")
+        solution = _files(folder / "solution")
+        # A reference with a command may make more files than its folder has.
+        reference = solution if solution.paths and not spec.reference else None
         task = Task(
             name=Path(os.path.abspath(folder)).name,
             folder=folder.resolve(),
             spec=spec,
             limits=build(Limits, spec.limits, ("limits",)),
-            verifier=_verifier(dict(spec.verifier), files, hidden),
+            verifier=_verifier(dict(spec.verifier), files, hidden, reference),
             targets=targets,
             files=files,
             hidden=hidden,
-            solution=_files(folder / "solution"),
+            solution=solution,
             served={name: _files(folder / "targets" / name) for name in targets},
             patches={name: _files(folder / "control" / name) for name in targets},
         )
@@ -146,12 +149,18 @@ def _files(folder: Path) -> Files:
     return Files.read(folder) if folder.exists() else Files()
 
 
-def _verifier(keys: dict[str, Any], base: Files, hidden: Files) -> Verifier:
+def _verifier(
+    keys: dict[str, Any], base: Files, hidden: Files, reference: Files | None
+) -> Verifier:
     if (kind := KINDS.get(str(keys.pop("kind", None)))) is None:
         raise InvalidRequest(f"verifier.kind must be one of {', '.join(KINDS)}")
     if keys.keys() & {"base", "hidden"}:
         raise InvalidRequest("base and hidden are not keys; use the folders files/ and hidden/")
+    if "reference" in keys:
+        raise InvalidRequest("verifier.reference is not a key; use the folder solution/")
     built: dict[str, object] = {"base": base, "hidden": hidden} if kind in (Tests, BlackBox) else {}
+    if kind is Tests and reference:
+        built["reference"] = reference
     if kind is BlackBox and isinstance(keys.get("cases"), list):
         cases = enumerate(keys["cases"])
         built["cases"] = [build(Case, case, ("verifier", "cases", n)) for n, case in cases]

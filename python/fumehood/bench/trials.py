@@ -161,6 +161,7 @@ def _run_and_verify(
         "passed": verdict.passed,
         "evidence": verdict.evidence,
         "counts": verdict.counts,
+        "isolation": verdict.isolation,
         "stop": str(outcome.stop),
         "attempts": outcome.attempts,
         "claims": len(claims),

@@ -1,7 +1,7 @@
 """What compose files describe, once they have been read and checked."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from fumehood._base.quoting import escape, one_of, quote
@@ -94,6 +94,37 @@ class Service:
     extensions: Mapping[str, Any] = field(default_factory=dict, repr=False)
     _settings: "Settings" = field(repr=False)
 
+    @property
+    def context(self) -> str | None:
+        """The folder from which its image is built, or `None` if it only names one."""
+        return self._settings.build.context if self._settings.build else None
+
+    @property
+    def dockerfile(self) -> str | None:
+        """The path of its Dockerfile, or `None` if it has none or an inline one."""
+        return self._settings.build.dockerfile if self._settings.build else None
+
+    @property
+    def host_paths(self) -> dict[str, bool]:
+        """The host's files and folders that it mounts, each with whether it can write there."""
+        binds = sorted(self._settings.binds, key=lambda it: it.write)
+        return {it.source: it.write for it in binds}
+
+    @property
+    def host_names(self) -> set[str]:
+        """The names by which other services find it."""
+        return {name for names in self._settings.networks.values() for name in names}
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """The `memory`, `cpu` and `processes` that the file gives it, as in a policy."""
+        return dict(self._settings.limits)
+
+    @property
+    def reaches_outside(self) -> bool:
+        """Whether the file lets it reach more than the project's own services."""
+        return self._settings.reaches_outside
+
 
 @dataclass(kw_only=True)
 class Settings:
@@ -151,6 +182,34 @@ class Model:
     # What each service inherits of the caller's, with the compose files protected.
     _policy: Policy = field(repr=False)
     _is_offline: bool = False
+
+    def changed(
+        self,
+        *,
+        name: str | None = None,
+        images: Mapping[str, str] | None = None,
+        paths: Mapping[str, str] | None = None,
+        has_limits: bool = True,
+    ) -> "Model":
+        """Return a copy, as for one of many runs of a project. The new values are not checked.
+
+        Args:
+            name: The copy's name.
+            images: For some services, an image to run in place of their own, named as in a policy.
+            paths: For some `host_paths` and contexts, another path, which has no symlinks.
+            has_limits: Whether the services keep their `limits`. The policy's hold in any case.
+        """
+        services, moved = {}, paths or {}
+        for key, service in self.services.items():
+            old, image = service._settings, (images or {}).get(key)
+            binds = [replace(it, source=moved.get(it.source, it.source)) for it in old.binds]
+            new = replace(old, binds=binds, limits=old.limits if has_limits else {})
+            if image:
+                new.build, new.is_image_trusted = None, True
+            elif how := old.build:
+                new.build = replace(how, context=moved.get(how.context, how.context))
+            services[key] = replace(service, image=image or service.image, _settings=new)
+        return replace(self, name=name or self.name, services=services)
 
 
 def with_dependencies(model: Model, names: Sequence[str]) -> list[Service]:

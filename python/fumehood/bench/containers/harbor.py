@@ -62,18 +62,14 @@ class HarborTask(ContainerTask):
 
     def build(self, hood: Hood, progress: Progress) -> Images:
         seconds = self.config.environment.build_timeout_sec
-        model = self._model(is_for_build=True)
-        return services.build(hood, model, self.folder, _HIDDEN, progress, seconds)
+        model = self._model()
+        return services.build(hood, model, self.folder, _HIDDEN, self.options, progress, seconds)
 
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
         model, grades = self._model(), list[Grade]()
         with services.up(hood, model, self.folder, _HIDDEN, images, labels, self.options) as up:
             box = up.sandbox(_MAIN)
-            online = [
-                up.sandbox(name)
-                for name, it in model.services.items()
-                if it._settings.reaches_outside
-            ]
+            online = [up.sandbox(name) for name, it in model.services.items() if it.reaches_outside]
             has_own_tests = self._prepare(box)
             for step in self._steps:
                 if grades:
@@ -93,7 +89,7 @@ class HarborTask(ContainerTask):
                     break
         return self._combine(grades)
 
-    def _model(self, *, is_for_build: bool = False) -> compose.Model:
+    def _model(self) -> compose.Model:
         own, home = self.config.environment, self.folder / "environment"
         policy = self.options.policy
         given = harbor_policy.variables(own.env, policy)
@@ -119,11 +115,11 @@ class HarborTask(ContainerTask):
             given[f"HOST_{name}_PATH"] = f"{self.folder}/{services.LOGS}/{last}"
             given[f"ENV_{name}_PATH"] = f"/logs/{last}"
         keys = policy.to_dict()
-        if is_limited and own.storage_mb and not is_for_build:
+        if is_limited and own.storage_mb:
             limits, most = keys.setdefault("limits", {}), own.storage_mb << 20
             limits["disk"] = min(most, limits.get("disk", most))
         is_offline = False
-        if own.network_mode not in (None, "public") and not is_for_build:
+        if own.network_mode not in (None, "public"):
             allowed = harbor_policy.rules(own, policy)
             network = keys.get("network", {}) | {"allow": allowed, "ask": None}
             keys |= {"network": network, "extends": None, "secrets": None}

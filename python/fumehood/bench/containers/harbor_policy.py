@@ -8,8 +8,8 @@ from ipaddress import ip_network
 from fumehood import InvalidRequest, Policy
 from fumehood._base.quoting import quote
 from fumehood.bench.containers.harbor_config import Network
-from fumehood.policy.hosts import INTERNET
 
+INTERNET = "@internet"
 _REFERENCE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
 _PUBLIC_NAME = re.compile(r"(\*\.)?([a-z0-9-]+\.)+(?!localhost$)[a-z][a-z0-9-]*")
 

@@ -78,7 +78,7 @@ class TerminalBenchTask(ContainerTask):
         return self.once.get("room", lambda: services.room(self._model(), self.options))
 
     def build(self, hood: Hood, progress: Progress) -> Images:
-        return services.build(hood, self._model(), self.folder, _HIDDEN, progress)
+        return services.build(hood, self._model(), self.folder, _HIDDEN, self.options, progress)
 
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
         model, config = self._model(), self.config
@@ -165,7 +165,7 @@ def load(name: str, folder: Path, options: Options) -> TerminalBenchTask:
 def _client(model: compose.Model) -> str:
     """The agent works in the service that has the harness's names."""
     for name, it in model.services.items():
-        if any(_CLIENT in names for names in it._settings.networks.values()):
+        if _CLIENT in it.host_names:
             return name
     for name, it in model.services.items():
         if it.image == _CLIENT:

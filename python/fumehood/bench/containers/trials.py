@@ -82,6 +82,7 @@ def run(
         "passed": passed,
         "evidence": [escape(line[:1000]) for line in evidence if line],
         "counts": grade.verdict.counts,
+        "isolation": "shared",
         "stop": str(last.stop),
         "attempts": 1,
         "claims": int(last.claims_success),

@@ -346,7 +346,12 @@ class Sandbox(OverlayBase):
             self._write(parent, archive, archive=True, user=user)
 
     def download(
-        self, source: PathOrStr, destination: PathOrStr, *, limit: int | None = READ_LIMIT
+        self,
+        source: PathOrStr,
+        destination: PathOrStr,
+        *,
+        limit: int | None = READ_LIMIT,
+        user: str | int | None = None,
     ) -> None:
         """Copy a file or a folder from the sandbox to the caller's machine, whole or not at all.
 
@@ -354,6 +359,7 @@ class Sandbox(OverlayBase):
             source: Its path inside the sandbox.
             destination: The path that the copy gets. If a folder is there, it must be empty.
             limit: The most bytes to copy, or `None` for no limit. The default is 1 GiB.
+            user: The user whose permissions apply inside, as for `run`.
 
         Raises:
             OSError: A file in the source is denied or missing, the destination cannot be written,
@@ -361,7 +367,7 @@ class Sandbox(OverlayBase):
             Error: The sandbox sent an archive that is unsafe to unpack.
         """
         with tempfile.TemporaryFile() as archive:
-            self._read(source, archive, limit, archive=True)
+            self._read(source, archive, limit, archive=True, user=user)
             to_thread(archives.unpack, archive, destination, limit)
 
     def events(self, *, after: int = 0) -> list[Event]:
