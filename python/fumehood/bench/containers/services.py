@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from secrets import token_hex
+from typing import Any
 
 from fumehood import Error, Hood, InvalidRequest, Policy, compose
 from fumehood._base.quoting import escape
@@ -54,7 +55,7 @@ def build(
         progress(line)
 
     # A Dockerfile's commands see none of the host's files.
-    keys = options.policy.to_dict() | dict.fromkeys(("workspace", "files", "gpu"))
+    keys: dict[str, Any] = options.policy.to_dict() | dict.fromkeys(("workspace", "files", "gpu"))
     if seconds:
         # For a step that prints nothing.
         limits = keys.setdefault("limits", {})
