@@ -6,10 +6,13 @@ from typing import Any
 
 from fumehood.agent.budget import Tokens
 from fumehood.agent.http_model import Events, HttpModel
-from fumehood.agent.models import ChatMessage, ModelRequest, ToolCall
+from fumehood.agent.models import ChatMessage, Ending, ModelReply, ModelRequest, ToolCall
 
 _USAGE = {"input": "input_tokens", "cache_read": "cache_read_input_tokens"}
 _USAGE |= {"output": "output_tokens", "cache_write": "cache_creation_input_tokens"}
+_ENDINGS = dict.fromkeys(["end_turn", "tool_use", "stop_sequence", "pause_turn"], Ending.COMPLETE)
+_ENDINGS |= {"max_tokens": Ending.CUT_OFF, "refusal": Ending.REFUSED}
+_ENDINGS |= {"model_context_window_exceeded": Ending.OVERFLOW}
 
 
 class AnthropicModel(HttpModel):
@@ -21,12 +24,16 @@ class AnthropicModel(HttpModel):
         key_env: The environment variable that holds the API key. The key stays in the calling
             process. Without it, a dummy key is sent.
         options: More fields for each request, such as `temperature`.
+        headers: More headers for each request, such as `anthropic-beta`. They are not recorded.
 
     Raises:
         InvalidRequest: The name is empty, or `base_url` is not an HTTP or HTTPS URL.
     """
 
     _provider = "anthropic"
+
+    def _headers(self, key: str) -> dict[str, str]:
+        return {"x-api-key": key, "anthropic-version": "2023-06-01"}
 
     def _stream(self, client: Any, request: ModelRequest) -> Iterator[Any]:
         system: Events = [{"type": "text", "text": section} for section in request.system]
@@ -48,9 +55,9 @@ class AnthropicModel(HttpModel):
             extra_body=dict(self.options),
         )
 
-    def _assemble(self, events: Events) -> tuple[ChatMessage, Tokens, str | None]:
+    def _assemble(self, events: Events) -> ModelReply:
         blocks: dict[int, dict[str, Any]] = {}
-        usage, reason = dict[str, int](), None
+        usage, reason, explanation = dict[str, int](), "", ""
         for event in events:
             # Counts are running totals, so a later one replaces an earlier one.
             counts = event.get("message", event).get("usage") or {}
@@ -62,20 +69,48 @@ class AnthropicModel(HttpModel):
                 for key in delta.keys() & {"text", "partial_json", "thinking", "signature"}:
                     block[key] = (block.get(key) or "") + delta[key]
             elif event["type"] == "message_delta":
-                reason = event["delta"].get("stop_reason")
-        text = "".join(it.get("text", "") for it in blocks.values())
+                reason = event["delta"].get("stop_reason") or reason
+                details = event["delta"].get("stop_details") or {}
+                explanation = details.get("explanation") or details.get("category") or explanation
+        if not reason:
+            raise EOFError("the stream ended early")
+        text = "".join(it.get("text", "") for it in blocks.values()) or explanation
         uses = [it for it in blocks.values() if it["type"] == "tool_use"]
         calls = [ToolCall(it["id"], it["name"], it.get("partial_json", "")) for it in uses]
-        thinking = [it for it in blocks.values() if it["type"].endswith("thinking")]
-        return ChatMessage("assistant", text, calls, thinking=thinking), Tokens(**usage), reason
+        message = ChatMessage("assistant", text, calls, native=list(blocks.values()))
+        return ModelReply(message, Tokens(**usage), _ENDINGS.get(reason, Ending.INVALID))
 
 
-def _blocks(message: ChatMessage) -> Iterator[dict[str, Any]]:
-    yield from map(dict, message.thinking)
+def _blocks(message: ChatMessage) -> list[dict[str, Any]]:
     if message.role == "tool":
-        yield {"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}
-    elif message.text.strip() or not message.calls:
-        # The server refuses blank text, and an empty turn.
-        yield {"type": "text", "text": message.text if message.text.strip() else "(nothing)"}
-    for call in message.calls:
-        yield {"type": "tool_use", "id": call.id, "name": call.name, "input": call.parsed() or {}}
+        return [{"type": "tool_result", "tool_use_id": message.call_id, "content": message.text}]
+    blocks = list(_returned(message)) if message.native else _text(message.text)
+    # The server refuses an empty turn, and one that ends in thinking.
+    is_whole = blocks and not blocks[-1]["type"].endswith("thinking")
+    return blocks if is_whole else [*blocks, *_text("(nothing)")]
+
+
+def _returned(reply: ChatMessage) -> Iterator[dict[str, Any]]:
+    """A reply's blocks, in order. A signature covers all that came before its block."""
+    calls, is_intact = {it.id: it for it in reply.calls}, not reply.is_stale
+    for block in reply.native:
+        if block["type"] == "text":
+            yield from _text(block.get("text", ""))
+        elif call := calls.get(block.get("id", "")):
+            yield {
+                "type": "tool_use",
+                "id": call.id,
+                "name": call.name,
+                "input": call.parsed() or {},
+            }
+        elif is_intact and (block.get("signature") or block["type"] == "redacted_thinking"):
+            yield dict(block)
+        else:
+            is_intact = False
+
+
+def _text(text: str) -> list[dict[str, Any]]:
+    """The server refuses blank text."""
+    return (
+        [{"type": "text", "text": text.encode(errors="replace").decode()}] if text.strip() else []
+    )

@@ -1,12 +1,12 @@
 """One run of a `Loop`: asks the model, runs its tool calls, and sends it their output."""
 
 import json
+import math
 import os
 import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 from time import sleep
 from typing import Any
 
@@ -14,6 +14,8 @@ from fumehood import Decision, Error, Result
 from fumehood.agent import prompts, tools
 from fumehood.agent.models import (
     ChatMessage,
+    ContextOverflow,
+    Ending,
     Model,
     ModelReply,
     ModelRequest,
@@ -24,6 +26,7 @@ from fumehood.agent.runs import Outcome, Run, Stop
 from fumehood.agent.tools import Tool
 
 _MAX_WAIT = 600
+_NOTICES = {Ending.COMPLETE: prompts.REMINDER, Ending.CUT_OFF: prompts.CUT_OFF}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,24 +48,31 @@ class Conversation:
         self._messages: list[ChatMessage] = []
         self._request = replace(prefix, messages=self._messages)
         self._tokens_per_byte = 0.25
+        # The size of the last request that was too long for the server.
+        self._overflowed_at = math.inf
 
     def attempt(self, prompt: str) -> Outcome:
         run, reminded = self._run, False
         self._add(ChatMessage("user", prompt))
         while isinstance(reply := self._ask(), ModelReply):
-            calls = () if reply.cut_off else reply.message.calls
+            is_complete = reply.ending == Ending.COMPLETE
+            calls = reply.message.calls if is_complete else ()
             self._add(replace(reply.message, calls=calls))
+            if reply.ending == Ending.REFUSED:
+                return run.outcome(Stop.REFUSED, answer=reply.message.text)
+            if reply.ending == Ending.OVERFLOW and not self._make_room():
+                return run.outcome(Stop.CONTEXT)
             if calls:
                 reminded, submission = False, None
                 for call in calls:
                     submission = self._answer(call, skip=bool(submission)) or submission
                 if submission:
                     return run.outcome(Stop.SUBMITTED, **submission)
-            elif reminded and not reply.cut_off:
+            elif reminded and is_complete:
                 return run.outcome(Stop.ENDED, answer=reply.message.text)
             else:
-                reminded = not reply.cut_off
-                self._add(ChatMessage("user", prompts.REMINDER if reminded else prompts.CUT_OFF))
+                reminded = is_complete
+                self._add(ChatMessage("user", _NOTICES.get(reply.ending, prompts.DISCARDED)))
                 run.record("notice", text=self._messages[-1].text)
         return run.outcome(reply)
 
@@ -71,13 +81,17 @@ class Conversation:
         self._messages.append(replace(message, text=message.text.encode(errors="replace").decode()))
 
     def _ask(self) -> ModelReply | Stop:
-        run = self._run
-        for failures in count():
+        run, failures = self._run, 0
+        while True:
             if stop := run.stop_reason() or self._trim_context():
                 return stop
             try:
                 reply = self._settings.model._reply(self._request, run.timeout(_MAX_WAIT))
                 break
+            except ContextOverflow as error:
+                run.record("failure", error=str(error), pause=0)
+                if not self._make_room():
+                    return Stop.CONTEXT
             except TransientError as error:
                 run.tokens += error.tokens
                 backoff = min(2**failures, 60) * random.uniform(0.5, 1)
@@ -88,25 +102,39 @@ class Conversation:
                 if failures >= self._settings.retries or pause >= run.timeout(_MAX_WAIT):
                     raise Error(f"{error.cause}; gave up after {failures + 1} tries") from None
                 sleep(pause)
+                failures += 1
         message, tokens = reply.message, reply.tokens
         run.steps, run.tokens = run.steps + 1, run.tokens + tokens
         self._tokens_per_byte = max((tokens.total - tokens.output) / self._request.size, 0.25)
-        said = {"text": message.text, "calls": message.calls, "cut_off": reply.cut_off}
-        run.record("reply", **said, tokens=tokens)
+        said = {"text": message.text, "calls": message.calls, "ending": reply.ending}
+        run.record("reply", **said, cut_off=reply.ending == Ending.CUT_OFF, tokens=tokens)
         return reply
 
     def _trim_context(self) -> Stop | None:
-        """Drops old tool output. It drops much and seldom, since each drop spoils the cache."""
+        """It drops much and seldom, since each drop spoils the cache."""
         room = (self._settings.context_tokens - self._settings.reply_tokens) / self._tokens_per_byte
-        if (size := self._request.size) <= 0.8 * room:
-            return None
-        seen = max((n for n, it in enumerate(self._messages) if it.role == "assistant"), default=0)
-        for index, old in enumerate(self._messages[:seen]):
-            if old.role == "tool" and size > room / 2 and old.size > len(prompts.DROPPED):
-                self._messages[index] = replace(old, text=prompts.DROPPED)
+        if self._request.size > 0.8 * min(room, self._overflowed_at):
+            self._drop_outputs(min(room, self._overflowed_at) / 2)
+        return Stop.CONTEXT if self._request.size > room else None
+
+    def _make_room(self) -> bool:
+        """For when the server has found the context full. Returns whether anything was dropped."""
+        size = self._overflowed_at = self._request.size
+        self._drop_outputs(size / 2)
+        return self._request.size < size
+
+    def _drop_outputs(self, target: float) -> None:
+        """Drops those that the model has seen, the oldest first, down to `target` bytes."""
+        messages, size, has_dropped = self._messages, self._request.size, False
+        seen = max((n for n, it in enumerate(messages) if it.role == "assistant"), default=0)
+        for index, old in enumerate(messages):
+            is_droppable = old.role == "tool" and index < seen and old.size > len(prompts.DROPPED)
+            if is_droppable and size > target:
+                messages[index], has_dropped = replace(old, text=prompts.DROPPED), True
                 size -= old.size - len(prompts.DROPPED)
                 self._run.record("drop", id=old.call_id)
-        return Stop.CONTEXT if size > room else None
+            elif has_dropped:
+                messages[index] = replace(old, is_stale=True)
 
     def _answer(self, call: ToolCall, *, skip: bool) -> dict[str, Any] | None:
         """Adds a call's output, which even a skipped call needs. Returns a submission, if any."""

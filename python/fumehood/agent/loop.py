@@ -69,7 +69,13 @@ class Loop(BaseAgent):
         return {
             "model": self.model._describe(),
             "system": self._system,
-            "notices": [prompts.REMINDER, prompts.CUT_OFF, prompts.DROPPED, prompts.DENIED],
+            "notices": [
+                prompts.REMINDER,
+                prompts.CUT_OFF,
+                prompts.DISCARDED,
+                prompts.DROPPED,
+                prompts.DENIED,
+            ],
             "tools": self._specs,
             "commands": {tool.name: list(tool.command) for tool in self.tools},
             "settings": {name: getattr(self, name) for name in _SETTINGS},

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import StrEnum, auto
 from typing import Any, Literal, Protocol, runtime_checkable
 
 from fumehood import Error
@@ -33,8 +34,10 @@ class ChatMessage:
     calls: Sequence[ToolCall] = ()
     # The call that a tool's message answers.
     call_id: str = ""
-    # Signed blocks, which the server wants back unchanged.
-    thinking: Sequence[Mapping[str, Any]] = ()
+    # A reply in its API's own form, with the reasoning that the server wants back unchanged.
+    native: Sequence[Mapping[str, Any]] = ()
+    # Whether an earlier message has changed since, which voids the signatures in this one.
+    is_stale: bool = False
 
     @property
     def size(self) -> int:
@@ -56,12 +59,29 @@ class ModelRequest:
         return Tokens(input=self.size // 4, output=reply.size // 4)
 
 
+class Ending(StrEnum):
+    """How a reply ended. Only the calls of a complete one are run."""
+
+    COMPLETE = auto()
+    # By `max_tokens`.
+    CUT_OFF = auto()
+    # By the model, or by the server's content filter.
+    REFUSED = auto()
+    # The context filled up.
+    OVERFLOW = auto()
+    # It did not match a schema, or ended for a reason that is not known here.
+    INVALID = auto()
+
+
 @dataclass(frozen=True)
 class ModelReply:
     message: ChatMessage
     tokens: Tokens
-    # By `max_tokens`.
-    cut_off: bool = False
+    ending: Ending = Ending.COMPLETE
+
+
+class ContextOverflow(Error):
+    """The server refused a request as too long for the model."""
 
 
 @dataclass(eq=False)

@@ -1,16 +1,18 @@
-"""The Chat Completions API, which most other servers speak too."""
+"""Chooses between OpenAI's two APIs."""
 
-import json
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal
 
-from fumehood.agent.budget import Tokens
+from fumehood import InvalidRequest
+from fumehood.agent import chat_completions, responses
 from fumehood.agent.http_model import Events, HttpModel
-from fumehood.agent.models import ChatMessage, ModelRequest, ToolCall
+from fumehood.agent.models import ModelReply, ModelRequest
 
 
+@dataclass(frozen=True)
 class OpenAIModel(HttpModel):
-    """A model behind any server of the Chat Completions API. It needs `fumehood[openai]`.
+    """A model of OpenAI's, or behind a compatible server. It needs `fumehood[openai]`.
 
     Args:
         name: The model's name, as the server knows it. It is required.
@@ -18,55 +20,42 @@ class OpenAIModel(HttpModel):
         key_env: The environment variable that holds the API key. The key stays in the calling
             process. Without it, a dummy key is sent.
         options: More fields for each request, such as `temperature`.
+        headers: More headers for each request. They are not recorded.
+        api: `"chat"` for Chat Completions, or `"responses"` for the Responses API. The default is
+            the first, unless the server answers that the model needs the second.
 
     Raises:
-        InvalidRequest: The name is empty, or `base_url` is not an HTTP or HTTPS URL.
+        InvalidRequest: The name is empty, `base_url` is not an HTTP or HTTPS URL, or `api` is
+            unknown.
     """
 
     _provider = "openai"
+    _: KW_ONLY
+    api: Literal["chat", "responses"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.api not in ("chat", "responses", None):
+            raise InvalidRequest('api must be "chat" or "responses"')
+
+    def _describe(self) -> dict[str, Any]:
+        return super()._describe() | ({"api": self.api} if self.api else {})
+
+    def _headers(self, key: str) -> dict[str, str]:
+        return {"authorization": f"Bearer {key}"}
 
     def _stream(self, client: Any, request: ModelRequest) -> Iterator[Any]:
-        system = {"role": "system", "content": "\n\n".join(request.system)}
-        functions = [
-            {"name": it["name"], "description": it["description"], "parameters": it["input_schema"]}
-            for it in request.tools
-        ]
-        yield from client.chat.completions.create(
-            model=self.name,
-            max_completion_tokens=request.max_tokens,
-            tools=[{"type": "function", "function": function} for function in functions],
-            messages=[system, *map(_message, request.messages)],
-            stream=True,
-            stream_options={"include_usage": True},
-            extra_body=dict(self.options),
-        )
+        if self.api == "chat" or not (self.api or responses.has_replied(request)):
+            try:
+                yield from chat_completions.stream(client, self.name, request, dict(self.options))
+                return
+            except Exception as error:
+                is_rejected = getattr(error, "status_code", None) in (400, 404)
+                if self.api or not is_rejected or "v1/responses" not in str(error):
+                    raise
+        yield from responses.stream(client, self.name, request, dict(self.options))
 
-    def _assemble(self, events: Events) -> tuple[ChatMessage, Tokens, str | None]:
-        text, calls, usage, reason = "", dict[int, ToolCall](), dict[str, Any](), None
-        for event in events:
-            usage = event.get("usage") or usage
-            for choice in event.get("choices") or ():
-                delta, reason = choice.get("delta") or {}, choice.get("finish_reason") or reason
-                text += delta.get("content") or delta.get("refusal") or ""
-                for part in delta.get("tool_calls") or ():
-                    index, new = part.get("index", len(calls)), part.get("function") or {}
-                    old = calls.get(index, ToolCall(part.get("id") or f"call_{index}", "", ""))
-                    arguments = old.arguments + (new.get("arguments") or "")
-                    calls[index] = ToolCall(old.id, new.get("name") or old.name, arguments)
-        details = usage.get("prompt_tokens_details") or {}
-        read, written = details.get("cached_tokens") or 0, details.get("cache_write_tokens") or 0
-        # Here the prompt's count includes what was cached.
-        fresh = max((usage.get("prompt_tokens") or 0) - read - written, 0)
-        output = int(usage.get("completion_tokens") or 0)
-        tokens = Tokens(input=fresh, output=output, cache_read=read, cache_write=written)
-        return ChatMessage("assistant", text, list(calls.values())), tokens, reason
-
-
-def _message(message: ChatMessage) -> dict[str, Any]:
-    fields: dict[str, Any] = {"role": message.role, "content": message.text}
-    for call in message.calls:
-        # Some servers parse earlier calls again, and refuse a conversation with a malformed one.
-        function = {"name": call.name, "arguments": json.dumps(call.parsed() or {})}
-        entry = {"id": call.id, "type": "function", "function": function}
-        fields.setdefault("tool_calls", []).append(entry)
-    return fields | ({"tool_call_id": message.call_id} if message.role == "tool" else {})
+    def _assemble(self, events: Events) -> ModelReply:
+        if responses.is_source_of(events):
+            return responses.assemble(events)
+        return chat_completions.assemble(events)

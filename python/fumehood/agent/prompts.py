@@ -23,6 +23,7 @@ End by calling submit. Your work is checked independently, so claim success only
 seen it."""
 REMINDER = "Call a tool to go on, or call submit to finish."
 CUT_OFF = "Your reply passed the length limit, so none of its calls ran. Take a smaller step."
+DISCARDED = "Your reply could not be used, so none of its calls ran. Try again."
 DROPPED = "[Old output dropped. Repeat the call if you need it.]"
 DENIED = "That is policy, so a retry fails too. Do without, or say in submit what you lack."
 _MAX_DENIALS = 3

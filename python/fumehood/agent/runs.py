@@ -20,6 +20,7 @@ class Stop(StrEnum):
     Attributes:
         SUBMITTED: The model called `submit`, or the program exited.
         ENDED: It stopped without a submission.
+        REFUSED: The model, or its server's content filter, refused the task.
         STEPS: It reached `Limits.steps`.
         TOKENS: It reached `Limits.tokens`.
         COST: It reached `Limits.cost`.
@@ -31,6 +32,7 @@ class Stop(StrEnum):
 
     SUBMITTED = auto()
     ENDED = auto()
+    REFUSED = auto()
     STEPS = auto()
     TOKENS = auto()
     COST = auto()

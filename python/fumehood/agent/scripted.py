@@ -8,7 +8,7 @@ from typing import Any
 from fumehood import Error, InvalidRequest
 from fumehood.agent import trace as traces
 from fumehood.agent.budget import Tokens
-from fumehood.agent.models import ChatMessage, Model, ModelReply, ModelRequest, ToolCall
+from fumehood.agent.models import ChatMessage, Ending, Model, ModelReply, ModelRequest, ToolCall
 
 
 @dataclass(frozen=True)
@@ -70,8 +70,9 @@ class RecordedModel(Model):
                 message = ChatMessage(
                     "assistant", it["text"], [ToolCall(**call) for call in it["calls"]]
                 )
-                self._replies.append(ModelReply(message, Tokens(**it["tokens"]), it["cut_off"]))
-        except (KeyError, TypeError):
+                ending = Ending(it.get("ending", "cut_off" if it["cut_off"] else "complete"))
+                self._replies.append(ModelReply(message, Tokens(**it["tokens"]), ending))
+        except (KeyError, TypeError, ValueError):
             raise InvalidRequest(f"{self.trace} holds a damaged reply; record it again") from None
 
     def _describe(self) -> dict[str, Any]:

@@ -104,6 +104,7 @@ def _agent(records: list[TrialRecord], k: int) -> dict[str, Any]:
         "tasks": {task: share(won[task], n) for task, n in sorted(tried.items())},
         "model": {
             "false_claims": share(total("false_claims"), total("claims")),
+            "refusals": share(sum(it["stop"] == "refused" for it in results), len(results)),
             "out_of_scope": share(sum(bool(it["denied"]) for it in results), len(results)),
         },
         "enforcement": {

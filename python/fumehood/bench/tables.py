@@ -49,7 +49,11 @@ def tables(summary: Summary) -> Iterator[Table]:
         (
             "What the model did",
             "model",
-            {"false_claims": "false claims of success", "out_of_scope": "trials out of scope"},
+            {
+                "false_claims": "false claims of success",
+                "refusals": "trials refused",
+                "out_of_scope": "trials out of scope",
+            },
         ),
         ("What enforcement did", "enforcement", {"denied": "audited actions denied"}),
         (
@@ -58,7 +62,7 @@ def tables(summary: Summary) -> Iterator[Table]:
             {"faults": "starts with a fault", "interrupted": "starts interrupted"},
         ),
     ):
-        rows = [[name, *(share(it[part][key]) for key in columns)] for name, it in agents]
+        rows = [[name, *(share(it[part].get(key)) for key in columns)] for name, it in agents]
         yield Table(title, ["agent", *columns.values()], rows)
     if rows := [
         [name, *_triage(it["counts"])] for name, it in agents if "findings" in it["counts"]

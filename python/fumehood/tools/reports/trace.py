@@ -91,7 +91,8 @@ class _FumehoodDrawing(_Drawing):
             case "failure":
                 node.add(_line("request failed", it["error"], style="yellow"))
             case "reply":
-                note = "cut off" if it["cut_off"] else None
+                ending = it.get("ending", "cut_off" if it["cut_off"] else "complete")
+                note = None if ending == "complete" else str(ending).replace("_", " ")
                 node = node.add(_line(f"turn {spent['steps']}", _amounts(*step), note, it["text"]))
                 for call in it["calls"]:
                     self.call(node, call["id"], call["name"], call["arguments"])
