@@ -46,6 +46,7 @@ nav:
       - guides/tokens.md
       - guides/approvals.md
       - guides/harnesses.md
+      - guides/benchmarks.md
       - guides/fumehood-sh.md
       - guides/grpc.md
       - guides/operations.md

@@ -65,8 +65,9 @@ class RecordedModel(Model):
     _replies: list[ModelReply] = field(default_factory=list, init=False, repr=False)
 
     def __post_init__(self) -> None:
+        records = traces.read(self.trace)
         try:
-            for it in (it for it in traces.read(self.trace) if it.get("type") == "reply"):
+            for it in (it for it in records if it.get("type") == "reply"):
                 message = ChatMessage(
                     "assistant", it["text"], [ToolCall(**call) for call in it["calls"]]
                 )
