@@ -13,6 +13,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, pkcs12
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
+from fumehood._base import libc
 from fumehood.errors import PolicyError
 from fumehood.gateway.protocol import TrustFiles
 from fumehood.policy import hosts
@@ -67,7 +68,7 @@ class CertificateAuthority:
         context.set_alpn_protocols(["h2", "http/1.1"])
         context.num_tickets = 0
         # `ssl` loads keys only from files.
-        with open(os.memfd_create("leaf"), "wb", buffering=0) as file:
+        with open(libc.memfd_create("leaf"), "wb", buffering=0) as file:
             file.write(chain + self._leaf_key.private_bytes(Encoding.PEM, form, NoEncryption()))
             context.load_cert_chain(f"/proc/self/fd/{file.fileno()}")
         return context
