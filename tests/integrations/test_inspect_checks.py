@@ -11,10 +11,26 @@ from support import debian
 SETTINGS = {"User": "1000:1000", "Env": ["PATH=/usr/local/bin:/usr/sbin:/usr/bin"]}
 # The image has no ps, and without one the checks for stray processes could not fail.
 PS = b"#!/bin/sh\nfor it in /proc/[0-9]*/cmdline; do tr '\\0\\n' '  ' <$it; echo; done\n"
+COMPOSE = """
+services:
+  other: {image: base, command: sleep infinity}
+  default: {build: ., command: sleep infinity, user: "1000:1000", working_dir: /tmp}
+"""
 
 
-@pytest.fixture(scope="module")
-def config(scratch):
+@pytest.fixture(
+    scope="module",
+    params=["image", "compose.yaml", pytest.param("Dockerfile", marks=pytest.mark.long)],
+)
+def config(request, scratch):
+    if request.param != "image":
+        request.getfixturevalue("base")
+        (task := scratch / "checked-task").mkdir(exist_ok=True)
+        (task / "ps").write_bytes(PS)
+        (task / "compose.yaml").write_text(COMPOSE)
+        steps = "COPY --chmod=755 ps /usr/local/bin/\nWORKDIR /tmp\nUSER 1000:1000\n"
+        (task / "Dockerfile").write_text(f"FROM base\n{steps}")
+        return str(task / request.param)
     layers = [debian.debian_root(), debian.tar(debian.entry("usr/local/bin/ps", PS, mode=0o755))]
     layout = debian.oci_layout(scratch / "checked", layers, SETTINGS)
     return FumehoodConfig(sandboxes={"default": {"image": f"oci:{layout}"}})

@@ -1,8 +1,10 @@
 """Inspect AI's `sandbox="fumehood"`."""
 
+import asyncio
 import errno
 import posixpath
 import shlex
+import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, Literal, Self, overload
 
 import anyio
 from inspect_ai.util import (
+    ComposeConfig,
     ExecResult,
     OutputLimitExceededError,
     SandboxConnection,
@@ -19,13 +22,14 @@ from inspect_ai.util import (
     SandboxTimeoutError,
     SandboxUnavailableError,
     SandboxUserUnsupportedError,
+    display_type,
     sandboxenv,
 )
 from pydantic import BaseModel, Field, model_validator
 
 import fumehood
-from fumehood import Ended, Policy, aio
-from fumehood.integrations import commands
+from fumehood import Ended, Policy, aio, compose
+from fumehood.integrations import commands, inspect_tasks, projects
 
 __all__ = ["FumehoodConfig", "FumehoodEnvironment"]
 
@@ -81,6 +85,44 @@ class FumehoodEnvironment(SandboxEnvironment):
         self.box, self._folder, self._sample = box, folder, sample
 
     @classmethod
+    def config_files(cls) -> list[str]:
+        """Return the files that Inspect looks for in a task's folder, as it does for Docker.
+
+        Raises:
+            PolicyError: The task has a configuration for another sandbox that cannot be used.
+        """
+        return inspect_tasks.config_files()
+
+    @classmethod
+    def is_docker_compatible(cls) -> bool:
+        """Say that a task's Dockerfile, compose file or `ComposeConfig` can be used.
+
+        Raises:
+            PolicyError: A sample would run without its image, or without the user's policy.
+        """
+        inspect_tasks.check_sample()
+        return True
+
+    @classmethod
+    async def task_init(cls, task_name: str, config: SandboxEnvironmentConfigType | None) -> None:
+        """Check a compose file or Dockerfile and build its images, before any sample starts.
+
+        Args:
+            task_name: The task's name.
+            config: As for `sample_init`. One that depends on a sample's metadata waits for that.
+
+        Raises:
+            PolicyError: The file is malformed or refused, or an image cannot be fetched.
+            BuildError: A Dockerfile is refused, or a step failed.
+        """
+        if (source := _project_source(config)) and not inspect_tasks.needs_metadata(source):
+            model = await asyncio.to_thread(inspect_tasks.load, task_name, source, {})
+            inspect_tasks.default_service(model)
+            async with aio.connect() as hood:
+                await inspect_tasks.check_local_images(hood, model)
+                await compose.aio.build(hood, model, progress=_show_progress)
+
+    @classmethod
     async def sample_init(
         cls, task_name: str, config: SandboxEnvironmentConfigType | None, metadata: dict[str, str]
     ) -> dict[str, SandboxEnvironment]:
@@ -88,12 +130,17 @@ class FumehoodEnvironment(SandboxEnvironment):
 
         Args:
             task_name: The task's name, which becomes the label `task`.
-            config: A `FumehoodConfig`, a policy file's path, or `None` for one empty sandbox.
-            metadata: Not used.
+            config: The path of a compose file, a Dockerfile or a policy file; a `ComposeConfig` or
+                a `FumehoodConfig`; or `None` for one empty sandbox.
+            metadata: The sample's. A compose file gets each key as `SAMPLE_METADATA_KEY`.
 
         Raises:
             PolicyError: A policy is invalid or cannot be granted.
+            ServiceError: A service cannot start.
         """
+        if source := _project_source(config or inspect_tasks.samples_default()):
+            model = await asyncio.to_thread(inspect_tasks.load, task_name, source, metadata)
+            return await cls._start_project(task_name, model)
         config = _config(config)
         names = sorted(config.sandboxes, key=lambda name: name != "default")
         policies = {name: _policy(config.sandboxes[name]) for name in names}
@@ -117,6 +164,26 @@ class FumehoodEnvironment(SandboxEnvironment):
             await _close(sample)
             raise
         return dict(opened)
+
+    @classmethod
+    async def _start_project(
+        cls, task_name: str, model: compose.Model
+    ) -> dict[str, SandboxEnvironment]:
+        sample, default = AsyncExitStack(), inspect_tasks.default_service(model)
+        try:
+            hood = await sample.enter_async_context(aio.connect())
+            await inspect_tasks.check_local_images(hood, model)
+            sample.push_async_callback(projects.remove, hood, model.name)
+            labels = _LABELS | {"task": task_name[:256]}
+            project = await compose.aio.up(hood, model, publish=False, labels=labels)
+        except BaseException:
+            await _close(sample)
+            raise
+        boxes = {default: project.sandbox(default)} | project.sandboxes
+        return {
+            name: cls(box, box.image_config.workdir if box.image_config else "/", sample)
+            for name, box in boxes.items()
+        }
 
     @classmethod
     async def sample_cleanup(
@@ -153,6 +220,9 @@ class FumehoodEnvironment(SandboxEnvironment):
                 raise fumehood.NotFound(f"Inspect has no sandbox {id}; see `fumehood ps`")
             for box in boxes:
                 await box.close(keep=False)
+            for name in {it.labels.get("compose.project", "") for it in boxes} - {""}:
+                if not await hood.sandboxes({"compose.project": name}):
+                    await projects.remove(hood, name)
 
     @classmethod
     def config_deserialize(cls, config: dict[str, Any]) -> BaseModel:
@@ -306,11 +376,23 @@ class FumehoodEnvironment(SandboxEnvironment):
         return posixpath.join(self._folder, path)
 
 
+def _project_source(config: SandboxEnvironmentConfigType | None) -> str | ComposeConfig | None:
+    is_project = inspect_tasks.is_project(config)
+    return config if is_project and isinstance(config, str | ComposeConfig) else None
+
+
+def _show_progress(line: str) -> None:
+    if display_type() != "none":
+        print(line, file=sys.stderr, flush=True)
+
+
 def _config(config: SandboxEnvironmentConfigType | None) -> FumehoodConfig:
     if isinstance(config, FumehoodConfig):
         return config
     if isinstance(config, BaseModel):
-        raise fumehood.PolicyError("the configuration must be a policy file or a FumehoodConfig")
+        raise fumehood.PolicyError(
+            "the configuration must be a file, a ComposeConfig or a FumehoodConfig"
+        )
     return FumehoodConfig(sandboxes={"default": {} if config is None else Path(config)})
 
 
