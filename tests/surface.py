@@ -27,7 +27,7 @@ MODULES = (
     "fumehood.agent",
     "fumehood.verify",
 )
-ADAPTERS = ("deepagents", "inspect_ai", "minisweagent", "openai_agents")
+ADAPTERS = ("deepagents", "harbor", "inspect_ai", "minisweagent", "openai_agents", "swerex")
 # Their constructors are not public.
 RETURNED = """Agent Approval Change Chunk DaemonStatus Event Files Grant Hood Image Overlay
     Process Record Result Sandbox Shell Token Usage Model Project Service ServiceStatus"""

@@ -23,7 +23,7 @@ LAYERS = {
     "agent": [],
     "verify": ["agent"],
     "bench": ["agent", "verify"],
-    "integrations": [],
+    "integrations": ["hostenv", "policy"],
     "cli": [
         "compose",
         "tools",

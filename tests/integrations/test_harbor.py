@@ -173,6 +173,10 @@ async def test_a_gpu_reaches_the_main_service(environment, workspace, write, mon
     monkeypatch.setenv("FUMEHOOD_CDI_DIRS", str(workspace / "cdi"))
     async with environment({"gpus": 1}, gpu=True) as it:
         assert (await it.exec("echo $GPU0.$GPU1")).stdout == "on.\n"
+    own = {"services": {"main": {"gpus": [{"device_ids": ["1"]}]}}}
+    write({"task/environment/docker-compose.yaml": json.dumps(own)})
+    async with environment({"gpus": 1}, gpu=True) as it:
+        assert (await it.exec("echo $GPU0.$GPU1")).stdout == ".on\n"
 
 
 async def test_each_phase_has_its_network(environment, write, monkeypatch):

@@ -336,6 +336,11 @@ class FumehoodEnvironment(BaseEnvironment):
         first: dict[str, Any] = {"image": image} if image else {"build": {"context": folder}}
         first |= {"command": ["sh", "-c", "sleep infinity"], "cpus": cpus}
         first |= {"mem_limit": memory and f"{memory}m"}
+        if count := self._effective_gpus:
+            if not self._policy.to_dict().get("gpu"):
+                raise fumehood.PolicyError("the task asks for a GPU; allow that with --ek gpu=true")
+            # In the first layer, so that a compose file's own choice replaces it.
+            first["deploy"] = {"resources": {"reservations": {"devices": [{"count": count}]}}}
         last: dict[str, Any] = {"environment": self._startup_env(), "volumes": self._host_mounts}
         volumes: dict[str, Any] = {
             it["source"]: {} for it in self._host_mounts if it["type"] == "volume"
@@ -350,28 +355,16 @@ class FumehoodEnvironment(BaseEnvironment):
         variables = self._startup_env() | own.to_env_dict()
         variables |= legacy_log_mount_env_vars(self._host_mounts, host_value="source")
         tasks = (it for it in folder.parents[:3] if (it / "task.toml").exists())
-        root, policy = next(tasks, folder), self._project_policy()
-
-        def load() -> compose.Model:
-            return compose.load(
-                {"services": {MAIN: first}},
-                *self._compose_files(),
-                {"services": {MAIN: last}, "volumes": volumes},
-                name=projects.unique_name(self.session_id),
-                directory=folder,
-                root=root,
-                variables=variables,
-                policy=policy,
-            )
-
-        model = load()
-        # The compose file's own choice of GPUs comes before the task's count.
-        if not (count := self._effective_gpus) or model.services[MAIN]._settings.gpu:
-            return model
-        if not policy.to_dict().get("gpu"):
-            raise fumehood.PolicyError("the task asks for a GPU; allow that with --ek gpu=true")
-        last["gpus"] = [{"count": count}]
-        return load()
+        return compose.load(
+            {"services": {MAIN: first}},
+            *self._compose_files(),
+            {"services": {MAIN: last}, "volumes": volumes},
+            name=projects.unique_name(self.session_id),
+            directory=folder,
+            root=next(tasks, folder),
+            variables=variables,
+            policy=self._project_policy(),
+        )
 
     def _project_policy(self) -> Policy:
         """The caller's, with grants for the caller's mounts, and the first phase's rules."""
@@ -413,7 +406,7 @@ class FumehoodEnvironment(BaseEnvironment):
     async def _apply_network_policy(self, network_policy: NetworkPolicy) -> None:
         allow, ask = self._rules(network_policy)
         for name, box in self._started().sandboxes.items():
-            if self._model.services[name]._settings.reaches_outside:
+            if self._model.services[name].reaches_outside:
                 await box.set_network(allow=allow, ask=ask)
 
     def _write_record(self, project: compose.aio.Project) -> None:
