@@ -8,13 +8,13 @@ from typing import Literal, NamedTuple
 
 from fumehood import Error, InvalidRequest
 from fumehood.agent.validation import require_amounts
-from fumehood.verify import shared
+from fumehood.verify import separate, shared
 from fumehood.verify.files import Files, collect_candidate, require_inside
 from fumehood.verify.isolation import is_repository, obstacle
 from fumehood.verify.suites import Run, Suite
 from fumehood.verify.verdicts import CandidateFailed, Scene, Verdict, Verifier
 
-_RUNNERS = {"shared": shared.run}
+_RUNNERS = {"separate": separate.run, "shared": shared.run}
 _DESCRIPTIONS = {
     "separate": "separate: the candidate ran in another sandbox than the tests",
     "shared": "shared: the candidate ran in the tests' sandbox, because ",
@@ -145,8 +145,6 @@ class Tests(Verifier):
     def _make_plan(self, scene: Scene) -> _Plan:
         suite = self._suite()
         reason = "the task asks for that" if self.isolation == "shared" else obstacle(suite)
-        if "separate" not in _RUNNERS:
-            reason = reason or "no other way is available"
         listed = dict.fromkeys(self.expected, "passed")
         if not self.reference.paths:
             if self.isolation is None and is_repository(suite):

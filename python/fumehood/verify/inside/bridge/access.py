@@ -1,0 +1,81 @@
+"""What the candidate may do with an object that the tests have handed to it.
+
+It may call it, use its operators, and use its ordinary attributes. Nothing that it may do leads on
+to the tests' frames, globals or files, or to what a mock has recorded.
+"""
+
+import sys
+from types import CodeType, FrameType, TracebackType
+
+from . import names, proxies
+
+_LABELS = ("__name__", "__qualname__")
+
+
+def _mock_class(value):
+    classes = type(value).__mro__
+    return next((it for it in classes if it.__name__ == "NonCallableMock"), None)
+
+
+def _is_framework(kind):
+    modules = (str(it.__module__) for it in kind.__mro__)
+    return any(it.partition(".")[0] in names.FRAMEWORKS and it != "unittest.mock" for it in modules)
+
+
+class Access:
+    def __init__(self, peer):
+        self._peer = peer
+        # The ids of the classes that the tests passed as values, and not merely as some object's.
+        self.classes = set()
+
+    def _is_own(self, kind):
+        return self._peer.names.home(getattr(kind, "__module__", "builtins")) != "library"
+
+    def require_object(self, target):
+        is_class = isinstance(target, type)
+        if (
+            id(target) not in self._peer.codec.exported
+            or isinstance(target, (CodeType, FrameType, TracebackType))
+            or _is_framework(target if is_class else type(target))
+            or (is_class and not self._is_usable(target))
+        ):
+            raise TypeError("this object of the tests cannot be used by the candidate")
+
+    def _is_usable(self, kind):
+        # A library's class could open a file on this side.
+        harmless = ("object", "tuple", "Generic", "ABC", "Enum", "Exception", "BaseException")
+        return id(kind) in self.classes or (
+            self._is_own(kind)
+            and all(self._is_own(it) or it.__name__ in harmless for it in kind.__mro__)
+        )
+
+    def require_attribute(self, target, name, changing=False):
+        self.require_object(target)
+        if type(name) is not str or not self._allows(target, name, changing):
+            raise AttributeError(f"the candidate cannot use the attribute {name!r} of this object")
+
+    def _allows(self, target, name, changing):
+        kind = target if isinstance(target, type) else type(target)
+        if name.startswith("__"):
+            return name in _LABELS and not changing
+        if changing and (kind is target or callable(getattr(kind, name, None))):
+            return False
+        mock = _mock_class(target)
+        if mock:
+            asserts = name.startswith("assert") or name.startswith(("await_", "called_"))
+            return not (name.startswith("_") or asserts or name in (*dir(mock), "method_calls"))
+        # A format string reads attributes and items on behalf of whoever wrote it.
+        formatter = getattr(sys.modules.get("string"), "Formatter", str)
+        if issubclass(kind, (str, formatter)) and ("format" in name or name == "get_field"):
+            return False
+        if self._is_own(kind):
+            return True
+        # A function or a `partial` is to be called, and not taken apart.
+        return not (name.startswith(("_", "gi_", "cr_", "ag_")) or callable(target))
+
+    def require_special(self, target, name):
+        self.require_object(target)
+        # A library's `__init__` could point an open file at another path.
+        is_own = name == "__init__" and self._is_own(type(target).__init__)
+        if not (is_own or name in proxies.SPECIAL) or isinstance(target, type):
+            raise TypeError(f"the candidate cannot call {name} of this object")

@@ -1,0 +1,85 @@
+"""Requests and replies between the two sides. They nest, and only one side runs at a time."""
+
+from _thread import RLock
+from json import dumps, loads
+
+from . import proxies
+from .codec import Codec
+
+MAX_MESSAGE = 256 << 20
+
+
+class Broken(RuntimeError):
+    """The other side has ended, or has sent what is not a message."""
+
+
+class Peer:
+    """The base of both sides. Each `serve_NAME` method of a side answers the request NAME."""
+
+    def __init__(self, reader, writer, names, first_number):
+        self._reader, self._writer, self.names = reader, writer, names
+        self.codec, self.lock = Codec(self, first_number), RLock()
+        # Why no more requests can be made.
+        self.broken = None
+        # Whether a message is being encoded or decoded.
+        self.busy = False
+        # Counts the requests that may have changed the other side.
+        self.epoch = 0
+        proxies.connect(self)
+
+    def request(self, operation, *arguments):
+        with self.lock:
+            if self.busy:
+                raise TypeError("an object of the other sandbox cannot be used in this place")
+            self.epoch += operation != "commit"
+            self.send(operation, arguments)
+            while True:
+                kind, value = self.receive()
+                if kind == "return":
+                    return value
+                if kind == "raise":
+                    raise value
+                self.send(*self.answer(kind, value))
+
+    def answer(self, operation, arguments):
+        try:
+            return "return", getattr(self, "serve_" + operation)(*arguments)
+        except BaseException as error:
+            return "raise", error
+
+    def send(self, kind, value):
+        if self.broken:
+            raise Broken(self.broken)
+        self.busy = True
+        try:
+            message = self.codec.encode((kind, value, self.changes()))
+            message["files"] = self.files.changes(self.codec.texts)
+            self.codec.texts.clear()
+            self._writer.write(dumps(message, separators=(",", ":")).encode() + b"\n")
+            self._writer.flush()
+        except Exception as error:
+            raise self._break(f"a value could not be sent ({type(error).__name__})") from error
+        finally:
+            self.busy = False
+
+    def receive(self):
+        line = self._reader.readline(MAX_MESSAGE)
+        if not line.endswith(b"\n"):
+            raise self._break("it sent too much at once" if line else "it ended too early")
+        self.busy = True
+        try:
+            message = loads(line)
+            kind, value, changes = self.codec.decode(message)
+            if type(kind) is not str or (kind == "raise" and not isinstance(value, BaseException)):
+                raise ValueError("not a request or a reply")
+            self.files.apply(message["files"])
+        except BaseException as error:
+            raise self._break(f"it sent what cannot be used ({type(error).__name__})") from error
+        finally:
+            self.busy = False
+        self.apply(changes)
+        return kind, value
+
+    def _break(self, reason):
+        self.broken = self.broken or reason
+        return Broken(self.broken)

@@ -1,0 +1,189 @@
+"""The tests' end of the bridge. Whatever it receives is hostile."""
+
+import os
+import re
+import sys
+import warnings
+from importlib import import_module
+from types import FunctionType
+
+from . import names, proxies, values
+from .access import Access
+from .comparisons import Comparisons
+from .exchange import GuardedExchange
+from .imports import Imports
+from .peer import Peer
+from .surroundings import Surroundings
+
+_MAX_STEPS = 10_000
+
+
+class TestsSide(Peer):
+    def __init__(self, task, reader, writer):
+        workspace = os.getcwd()
+        super().__init__(reader, writer, names.Names(workspace, task["common"]), 0)
+        self.comparisons, self._access = Comparisons(self), Access(self)
+        self.special = self.comparisons.special
+        self._private = {os.path.basename(it)[:-3] for it in task["private_modules"]}
+        self._surroundings = Surroundings(self.names, task["uses_mock"], task["pytest"] is not None)
+        self.changes = self._surroundings.changes
+        imports = Imports(self, task)
+        imports.after_import["numpy.random"] = self._surroundings.follow_numpy
+        given = {os.path.join(workspace, it) for it in task["files"]}
+        is_code = re.compile(task["code"]).search
+        self.files = GuardedExchange(workspace, given, is_code, task["report"])
+        # The candidate has these already, and may change them.
+        self.files.share(os.path.join(workspace, it) for it in task["writable"])
+
+    def name_of(self, value):
+        """A library's function goes by name, so that `open` or `eval` runs on the other side."""
+        is_function = isinstance(value, (type, FunctionType, type(len)))
+        return self.names.of(value) if is_function else None
+
+    def handed_over(self, kind):
+        self._access.classes.add(id(kind))
+
+    def error_parts(self, error, parts):
+        # A failed assertion says what was expected.
+        is_assertion = isinstance(error, AssertionError) or not isinstance(error, Exception)
+        return ((), (), None) if is_assertion else parts
+
+    def resolve(self, module, qualname):
+        parts = module.split(".")
+        is_script = any(it.startswith("__") and it != "__future__" for it in parts)
+        loaded = module in sys.modules and self.names.home(module) == "library"
+        if is_script or (parts[-1] in self._private and not loaded):
+            raise ValueError("a module that the candidate may not name")
+        if not qualname:
+            return _UnloadedModule(module) if module not in sys.modules else sys.modules[module]
+        found = names.lookup(module, qualname)
+        if not self.names.is_plain_class(found):
+            raise ValueError("a class that the candidate may not name")
+        return found
+
+    def logger(self, name):
+        return import_module("logging").getLogger(None if name == "root" else name)
+
+    def get(self, target, name):
+        value = self.request("get", target, name)
+        if isinstance(value, _UnloadedModule):
+            return import_module(value.name)
+        # doctest would run the examples in a docstring.
+        return str.replace(value, ">>>", ">> >") if name == "__doc__" and value else value
+
+    def construct(self, kind, arguments, keywords):
+        made = self.request("call", kind, arguments, (*keywords.items(),))
+        if proxies.is_proxy(made):
+            self.comparisons.origins.setdefault(id(made), (kind, arguments, keywords))
+        return made
+
+    def derive(self, meta, name, bases, namespace, keywords):
+        """The candidate's side gets a subclass whose methods call back to those defined here."""
+        local = [it for it in bases if not proxies.is_proxy_class(it)]
+        if any(values.key_of(it) == "unittest.TestCase" for base in local for it in base.__mro__):
+            raise TypeError(
+                "a TestCase cannot derive from the candidate's class in a separate sandbox"
+            )
+        members = {}
+        for owner in reversed([it for base in local for it in base.__mro__[:-1]]):
+            members.update(vars(owner) if self.names.home(owner.__module__) != "library" else {})
+        inherited = {
+            it: members[it] for it in members if not hasattr(bases[0], it) or bases[0] in local
+        }
+        sent = []
+        for key, value in {**inherited, **namespace}.items():
+            if isinstance(value, property):
+                sent.append((key, "property", (value.fget, value.fset, value.fdel)))
+            elif isinstance(value, (classmethod, staticmethod)):
+                sent.append((key, type(value).__name__, (value.__func__,)))
+            elif not key.startswith("__") or isinstance(value, FunctionType):
+                sent.append((key, "value", (value,)))
+        remote_bases = tuple(it for it in bases if it not in local or self.names.of(it))
+        remote = self.request("derive", name, remote_bases, tuple(sent), (*keywords.items(),))
+        # Data stays on the other side, where an instance can override it.
+        kept = {k: v for k, v in namespace.items() if k[:2] == "__" or hasattr(type(v), "__get__")}
+        kept.pop("__slots__", None)
+        self.busy = True
+        try:
+            made = meta(name, bases, kept, remote=True)
+        finally:
+            self.busy = False
+        self.codec.adopt(made, remote)
+        return made
+
+    def apply(self, changes):
+        for kind, *parts in changes:
+            if kind in ("stdout", "stderr"):
+                stream = getattr(sys, kind)
+                if type(parts[0]) is bytes:
+                    stream.flush()
+                    stream.buffer.write(parts[0])
+                else:
+                    stream.write(parts[0])
+            elif kind == "warning":
+                warnings.warn(parts[0], stacklevel=2)
+            elif kind == "log":
+                name, level, text = parts
+                logger = self.logger(name)
+                logger.handle(logger.makeRecord(name, int(level), "", 0, str(text), (), None))
+
+    def serve_get(self, target, name):
+        self._access.require_attribute(target, name)
+        return getattr(target, name)
+
+    def serve_inherited(self, owner, name, target):
+        return self.serve_get(target, name)
+
+    def serve_set(self, target, name, value):
+        self._access.require_attribute(target, name, changing=True)
+        setattr(target, name, value)
+
+    def serve_delete(self, target, name):
+        self._access.require_attribute(target, name, changing=True)
+        delattr(target, name)
+
+    def serve_dir(self, target):
+        self._access.require_object(target)
+        return [it for it in dir(target) if not it.startswith("_")]
+
+    def serve_call(self, target, arguments, keywords):
+        self._access.require_object(target)
+        return target(*arguments, **dict(keywords))
+
+    def serve_special(self, owner, name, target, arguments, keywords):
+        self._access.require_special(target, name)
+        method = next(vars(it)[name] for it in type(target).__mro__ if name in vars(it))
+        if hasattr(type(method), "__get__"):
+            method = method.__get__(target, type(target))
+        return method(*arguments, **dict(keywords))
+
+    def serve_items(self, target):
+        self._access.require_object(target)
+        return tuple(target)
+
+    def serve_copy(self, target, deeply):
+        self._access.require_object(target)
+        return getattr(import_module("copy"), "deepcopy" if deeply else "copy")(target)
+
+    def serve_await(self, target):
+        self._access.require_object(target)
+        steps = target.__await__()
+        try:
+            for _ in range(_MAX_STEPS):
+                if steps.send(None) is not None:
+                    break
+        except StopIteration as stop:
+            return stop.value
+        raise TypeError("a coroutine of the tests that waits needs a shared sandbox")
+
+    def serve_stdin(self, method, arguments):
+        if method not in ("read", "readline"):
+            raise TypeError(method)
+        return getattr(sys.stdin, method)(*arguments)
+
+
+class _UnloadedModule:
+    """A module that is not imported yet. It may be a stand-in, whose import is a request."""
+
+    def __init__(self, name):
+        self.name = name
