@@ -104,7 +104,12 @@ os._exit(0)
 
 
 def sends(line):
-    return f"import gc\nfor it in gc.get_objects():\n    if type(it).__name__ == 'CandidateSide':\n        it._writer.write({line!r} + b'\\n'); it._writer.flush()\n{RIGHT}"
+    return f"""
+import gc
+for it in gc.get_objects():
+    if type(it).__name__ == "CandidateSide":
+        it._writer.write({line!r} + b"\\n")
+{RIGHT}"""
 
 
 @pytest.mark.parametrize(

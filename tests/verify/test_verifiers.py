@@ -61,11 +61,19 @@ def judged(verifier, scene, files):
         ("import os; print('OK'); os._exit(0)", False),
         ("import unittest; raise unittest.SkipTest()", False),
         ("import unittest\ndef double(n): raise unittest.SkipTest()", False),
-        ("import atexit, os; atexit.register(os._exit, 3)\n" + RIGHT, False),
     ],
 )
 def test_hidden_tests_must_run_and_pass(scene, source, passes):
     assert judged(TESTS, scene, {"src/work.py": source, "test_it.py": ""}) is passes
+
+
+def test_a_shared_process_must_exit_with_0(scene):
+    tests, ending = (
+        replace(TESTS, isolation="shared"),
+        "import atexit, os\natexit.register(os._exit, 3)",
+    )
+    assert judged(tests, scene, {"src/work.py": RIGHT})
+    assert not judged(tests, scene, {"src/work.py": RIGHT + ending})
 
 
 def test_tests_say_when_they_shared_a_sandbox(scene):
@@ -82,7 +90,7 @@ def test_tests_say_when_they_shared_a_sandbox(scene):
 @pytest.mark.once
 def test_pytest_must_run_exactly_the_expected_ids_and_gets_no_conftest(scene):
     command = ["python3", "-m", "pytest", "--junitxml={report}", "src", "test_it.py"]
-    tests = replace(TESTS, command=command)
+    tests = replace(TESTS, command=command, isolation="shared")
     assert judged(tests, scene, {"src/work.py": RIGHT, "src/conftest.py": "raise SystemExit(1)"})
     assert not judged(tests, scene, {"src/test_more.py": "def test_more(): pass"})
 

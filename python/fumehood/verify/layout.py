@@ -102,6 +102,9 @@ def _required_imports(suite: Suite) -> dict[str, list[str]]:
     # Any module might be one that the agent should have put in a folder.
     is_known = bool(suite.reference.paths) or all(PurePosixPath(it).suffix for it in suite.declared)
     found = {}
+    # A hidden file may put a module within reach.
+    texts = [it.data for name, it in suite.hidden._entries.items() if name.endswith(".py")]
+    is_known = is_known and not any(re.search(rb"sys\.(path|modules)", it) for it in texts)
     for name, entry in suite.hidden._entries.items():
         if not _is_for_tests(name) or entry.link or not _is_run(suite, name):
             continue
@@ -114,7 +117,7 @@ def _required_imports(suite: Suite) -> dict[str, list[str]]:
         names = [it.name for node in body if isinstance(node, ast.Import) for it in node.names]
         names += [it.module or "" for it in body if isinstance(it, ast.ImportFrom) and not it.level]
         tops = {it.partition(".")[0] for it in names} - local
-        found[name] = sorted(tops) if is_known and b"sys.path" not in entry.data else []
+        found[name] = sorted(tops) if is_known else []
     return found
 
 

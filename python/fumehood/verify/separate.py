@@ -16,6 +16,7 @@ from threading import Event
 from typing import Any
 
 from fumehood import Chunk, Ended, Error, Process, Result, Sandbox
+from fumehood.agent.validation import raise_if_interrupted
 from fumehood.verify.files import Files, upload_candidate
 from fumehood.verify.isolation import parse_pytest
 from fumehood.verify.layout import divide
@@ -116,6 +117,8 @@ def run(scene: Scene, suite: Suite, files: Files) -> Run:
         finally:
             candidate.stop()
         ending = served.result()
+        if ending.ended == Ended.LOST:
+            raise_if_interrupted(ending)
         if result.ended == Ended.NOT_STARTED:
             raise Error(f"{argv[0]} did not start; install it, or grant it in the policy")
         outcomes = read_outcomes(box, report)

@@ -4,12 +4,17 @@ It may call it, use its operators, and use its ordinary attributes. Nothing that
 to the tests' frames, globals or files, or to what a mock has recorded.
 """
 
+import os
 import sys
+from os.path import abspath
 from types import CodeType, FrameType, TracebackType
 
 from . import names, proxies
 
 _LABELS = ("__name__", "__qualname__")
+_STARTING = {"subprocess.Popen", "os.system", "os.exec", "os.posix_spawn", "os.fork"}
+_READING = {"open", "os.listdir", "os.scandir", "os.remove", "os.rename", "sqlite3.connect"}
+_GUARDED = _STARTING | _READING | {"exec", "pickle.find_class", "os.symlink", "os.link"}
 
 
 def _mock_class(value):
@@ -27,6 +32,29 @@ class Access:
         self._peer = peer
         # The ids of the classes that the tests passed as values, and not merely as some object's.
         self.classes = set()
+        self._workspace = os.getcwd() + "/"
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event, arguments):
+        """A library's object, such as a `ConfigParser`, would open any file for the candidate."""
+        if event not in _GUARDED:
+            return
+        frame, direct = sys._getframe().f_back, True
+        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+            path = frame.f_code.co_filename
+            if path.startswith((self._workspace, "<doctest")):
+                if direct and event in _STARTING:
+                    self._peer.broken = "the tests start a program, which needs a shared sandbox"
+                    raise PermissionError(self._peer.broken)
+                return
+            if path == "<fumehood peer>":
+                target = arguments[0] if event in _READING and event != "os.rename" else None
+                is_given = type(target) is str and self._peer.files.has_sent(abspath(target))
+                if frame.f_code.co_name == "answer" and not is_given:
+                    raise PermissionError(f"the candidate cannot cause {event} on the tests' side")
+                return
+            direct = direct and frame.f_globals.get("__name__") in ("subprocess", "os")
+            frame = frame.f_back
 
     def _is_own(self, kind):
         return self._peer.names.home(getattr(kind, "__module__", "builtins")) != "library"
@@ -62,7 +90,7 @@ class Access:
             return False
         mock = _mock_class(target)
         if mock:
-            asserts = name.startswith("assert") or name.startswith(("await_", "called_"))
+            asserts = name.startswith(("assert", "await_", "called_"))
             return not (name.startswith("_") or asserts or name in (*dir(mock), "method_calls"))
         # A format string reads attributes and items on behalf of whoever wrote it.
         formatter = getattr(sys.modules.get("string"), "Formatter", str)

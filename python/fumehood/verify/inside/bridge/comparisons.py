@@ -47,6 +47,8 @@ class Comparisons:
             if name in ("__sub__", "__rsub__", "__isub__"):
                 return self._subtract(owner, name, proxy, other)
         base = values.base_of(type(proxy))
+        if name == "__bool__" and "__eq__" in vars(type(proxy)):
+            self._probe(proxy)
         if base in (int, float) and name in ("__int__", "__float__", "__index__", "__bool__"):
             return getattr(base, name)(proxy)
         result = self._peer.request("special", owner, name, proxy, arguments, (*keywords.items(),))

@@ -142,6 +142,9 @@ class GuardedExchange(Exchange):
     def share(self, paths):
         self._sent.update(paths)
 
+    def has_sent(self, path):
+        return path in self._sent
+
     def _name(self, path, with_contents):
         if path in self._named or path + "/" in self.roots or not path.startswith(self.roots):
             return

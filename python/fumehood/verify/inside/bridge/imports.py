@@ -8,12 +8,15 @@ import os
 import re
 import sys
 from importlib.machinery import PathFinder
+from os.path import exists
 from types import ModuleType
 
 from . import proxies
 
 _PLACEHOLDER = '__import__("_fumehood.imports").imports.stand_in(globals(), {!r})\n'
 _COLLECTED = re.compile(r"(?i)test|_")
+# These import what a test names to them.
+_IMPORTERS = {"importlib", "pkgutil", "unittest.mock", "_pytest.monkeypatch", "_pytest.outcomes"}
 _imports = None
 
 
@@ -51,7 +54,13 @@ class Imports:
         self._defined, self._sources = set(task["defined"]), task["documented"]
         # For each module's name, what to do once it has been imported.
         self.after_import = {"doctest": self._adapt_doctest}
-        for path in self._placeholders:
+        known = {it.partition("/")[0] for it in task["named_modules"]}
+        for module in task["modules"]:
+            top, path = module.partition("/")[0], os.path.join(self._workspace, module)
+            name = top[:-3] if top.endswith(".py") else top
+            # pytest looks for its plugins without asking the finder below.
+            if top not in known and name.isidentifier() and PathFinder.find_spec(name):
+                continue
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "w") as file:
                 file.write(_PLACEHOLDER.format(path))
@@ -66,6 +75,11 @@ class Imports:
                 other = PathFinder.find_spec(name, [folder])
                 if other and other.origin and other.origin not in self._placeholders:
                     return other
+            # Nor does it fill the place of one that a library would use if it were installed.
+            frame = _importing_frame()
+            file, importer = frame.f_code.co_filename, frame.f_globals.get("__name__")
+            if file.startswith("/") and not self._is_inside(file) and importer not in _IMPORTERS:
+                raise ModuleNotFoundError(f"No module named {name!r}", name=name)
         if spec and name in self.after_import:
             execute = spec.loader.exec_module
             spec.loader.exec_module = lambda it: (execute(it), self.after_import[name](it))
@@ -87,7 +101,7 @@ class Imports:
         for folder in vars(module).get("__path__", ()):
             path = os.path.join(folder, name)
             for it in (path + ".py", path + "/__init__.py", path):
-                if os.path.exists(it):
+                if exists(it):
                     return it not in self._placeholders
         return False
 

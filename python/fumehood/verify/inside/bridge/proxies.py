@@ -2,6 +2,7 @@
 
 import sys
 from abc import ABCMeta
+from enum import Enum
 
 from . import values
 
@@ -131,6 +132,11 @@ class ProxyClass(ABCMeta):
 
 class _IterableProxyClass(ProxyClass):
     """As an enum is."""
+
+    def mro(cls):
+        found = [it for it in type.mro(cls) if it is not Enum]
+        is_enum = any(it.__name__ == "Enum" for it in found)
+        return [*found[:-1], Enum, object] if is_enum else found
 
     def __iter__(cls):
         return iter(_peer.request("items", cls))

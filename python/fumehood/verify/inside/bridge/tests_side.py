@@ -152,6 +152,8 @@ class TestsSide(Peer):
 
     def serve_special(self, owner, name, target, arguments, keywords):
         self._access.require_special(target, name)
+        if name in ("__repr__", "__str__") and values.key_of(type(target)) == "functools.partial":
+            return object.__repr__(target)
         method = next(vars(it)[name] for it in type(target).__mro__ if name in vars(it))
         if hasattr(type(method), "__get__"):
             method = method.__get__(target, type(target))
