@@ -7,6 +7,7 @@ from inspect_ai.solver import solver
 from inspect_ai.util import ComposeConfig, sandbox
 
 import fumehood
+from fumehood.integrations import inspect_tasks
 from fumehood.integrations.inspect_ai import FumehoodEnvironment
 
 pytestmark = pytest.mark.usefixtures("base")
@@ -75,6 +76,15 @@ def test_the_file_that_a_task_names_comes_before_one_beside_it(write):
     write({"Dockerfile": DOCKERFILE, "env/odd.yaml": own})
     assert evaluate("pwd", ("docker", "env/odd.yaml")) == ["/named\n"]
     assert evaluate("pwd", None, chosen=("fumehood", "Dockerfile")) == ["/app\n"]
+
+
+def test_a_file_can_include_another_of_its_package_and_no_other(write):
+    shared = "services: {default: {image: base}}"
+    write({"evals/shared.yaml": shared, "evals/a/compose.yaml": "include: [../shared.yaml]"})
+    with pytest.raises(fumehood.PolicyError, match="outside the task's folder"):
+        inspect_tasks.load("task", "evals/a/compose.yaml", {})
+    write({"evals/__init__.py": ""})
+    assert list(inspect_tasks.load("task", "evals/a/compose.yaml", {}).services) == ["default"]
 
 
 def test_objects_for_a_task_and_for_a_sample(write):

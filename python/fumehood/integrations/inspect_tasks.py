@@ -102,7 +102,8 @@ def load(task: str, config: str | ComposeConfig, metadata: Mapping[str, Any]) ->
         variables = {
             _METADATA + key.replace(" ", "_").upper(): str(it) for key, it in metadata.items()
         }
-        model = compose.load(config, name=name, variables=variables, policy=policy)
+        root = _task_folder(Path(config))
+        model = compose.load(config, name=name, root=root, variables=variables, policy=policy)
     _check_mounts(model)
     return model
 
@@ -129,6 +130,16 @@ async def check_local_images(hood: aio.Hood, model: compose.Model) -> None:
                 f"service {service.name!r} has `x-local`, but no image {name!r} is stored; "
                 "make it with `fumehood image build -t`"
             )
+
+
+def _task_folder(file: Path) -> Path:
+    """The Python package that holds the file, whose tasks share files, or else its own folder."""
+    folders = Path(os.path.abspath(file)).parents
+    packages = (it for it in folders if (it / "__init__.py").is_file())
+    root = next(packages, folders[0])
+    while root != root.parent and (root.parent / "__init__.py").is_file():
+        root = root.parent
+    return root
 
 
 def _short(name: str) -> str:
