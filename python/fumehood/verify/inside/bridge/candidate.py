@@ -249,8 +249,8 @@ class CandidateSide(Peer):
     def serve_items(self, target):
         return commitments.items(target)
 
-    def serve_commit(self, target, kind, loosely):
-        return commitments.commit(target, kind, loosely)
+    def serve_commit(self, target, kind, method):
+        return commitments.commit(target, kind, method)
 
     def serve_states(self, *targets):
         return tuple(map(commitments.state, targets))

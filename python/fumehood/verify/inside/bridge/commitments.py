@@ -1,6 +1,7 @@
 """On the candidate's side: finds the plain data for which an object stands."""
 
 import copy
+import operator
 from itertools import islice
 
 from . import proxies, values
@@ -23,16 +24,14 @@ def items(value):
     return tuple(islice(value, MAX_ITEMS))
 
 
-def commit(value, kind, loosely):
+def commit(value, kind, method):
     """The first guess that the object's own methods agree with, or NotImplemented."""
     for guess in _guesses(value, kind):
         if not proxies.is_proxy(guess) and values.kind_of(guess) == kind:
             base = values.base_of(type(guess))
             if base in values.IMMUTABLE_BASES:
                 guess = values.IMMUTABLE_BASES[base](guess)
-            if _attempt(lambda: bool(value == guess)) is True:  # noqa: B023
-                return guess
-            if loosely and _is_level(value, guess):
+            if _attempt(_agrees, value, guess, method):
                 return guess
     return NotImplemented
 
@@ -44,16 +43,22 @@ def _attempt(function, *arguments):
         return None
 
 
-def _is_level(value, guess):
-    order = {_attempt(lambda: bool(value < guess)), _attempt(lambda: bool(value > guess))}
-    if order != {None}:
-        return True not in order
-    return _attempt(lambda: float(value) == guess or float(abs(value - guess)) == 0) is True
+def _agrees(value, guess, method):
+    if method == "__eq__":
+        return bool(value == guess)
+    if method == "__sub__":
+        checks = (lambda: value == guess, lambda: float(value) == guess, lambda: not value - guess)
+        return any(map(_attempt, checks))
+    # The order that the tests will work out must be the one that the object's own method gives.
+    others = [guess, _attempt(values.alter, guess)]
+    others += [guess - 1] if values.kind_of(guess) == "number" else []
+    compare = getattr(operator, method)
+    return all(compare(value, it) == compare(guess, it) for it in others if it is not None)
 
 
 def _guesses(value, kind):
     held = values.fields(value)
-    if kind == "number":
+    if kind == "number" and hasattr(value, "denominator"):
         parts = (_attempt(getattr, value, it) for it in ("numerator", "denominator"))
         yield _attempt(__import__("fractions").Fraction, *parts)
     yield from (_attempt(it, value) for it in _CONVERSIONS.get(kind, ()))

@@ -5,6 +5,7 @@ equals, and the two values are compared here. Two of its own objects are compare
 methods, beside controls: objects that the answer must not equal.
 """
 
+import cmath
 import linecache
 import operator
 import os
@@ -69,29 +70,31 @@ class Comparisons:
         except Exception:
             return False
 
-    def _commit(self, proxy, kind, loosely=False):
+    def _commit(self, proxy, kind, method="__eq__"):
         """The plain value of this kind that the object stands for, or NotImplemented."""
         base = values.base_of(type(proxy))
         if base in values.IMMUTABLE_BASES and values.kind_of(proxy) == kind:
             return values.IMMUTABLE_BASES[base](proxy)
-        if kind == "number" and id(proxy) in self._differences:
-            return self._differences[id(proxy)]
         if self._epoch != self._peer.epoch:
             self._commitments, self._epoch = {}, self._peer.epoch
         # Otherwise `answer in (1, 2, 3)` would allow three guesses.
         key = id(proxy), kind
-        value = self._commitments.get(key, NotImplemented)
-        if value is NotImplemented:
-            value = self._peer.request("commit", proxy, kind, loosely)
+        value = self._peer.request("commit", proxy, kind, method)
         if proxies.is_proxy(value) or values.kind_of(value) != kind:
             return NotImplemented
         if kind in ("number", "str", "bytes"):
-            self._commitments[key] = value
+            value = self._commitments.setdefault(key, value)
+        if kind == "number" and id(proxy) in self._differences:
+            return self._tie(value, self._differences[id(proxy)])
         return value
 
     def _probe(self, proxy):
         if type(proxy) not in self._probed:
-            if self._agrees("__eq__", proxy, os.urandom(8).hex()):
+            noise = int.from_bytes(os.urandom(6), "big")
+            # In modular arithmetic a number equals many others, but never two in a row.
+            if self._agrees("__eq__", proxy, f"x{noise:x}") or all(
+                self._agrees("__eq__", proxy, noise + it) for it in range(2)
+            ):
                 raise Indiscriminate(f"a {type(proxy).__name__} claims to equal anything")
             self._probed.add(type(proxy))
 
@@ -162,7 +165,7 @@ class Comparisons:
     def _order(self, name, proxy, other):
         if not proxies.is_proxy(other):
             kind = values.kind_of(other)
-            value = self._commit(proxy, kind, True) if kind else NotImplemented
+            value = self._commit(proxy, kind, name) if kind else NotImplemented
             return value if value is NotImplemented else getattr(operator, name)(value, other)
         answer = self._ask(name, proxy, other)
         if answer is True and proxy is not other:
@@ -209,15 +212,19 @@ class Comparisons:
         asserting = _ASSERTING.match(frame.f_globals.get("__name__", ""))
         line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
         measuring, own = asserting or _MEASURING.search(line), proxies.is_proxy(other)
+        # If the tests made the object, its subtraction is what they are testing.
+        is_subject = id(proxy) in self.origins and not asserting
+        if is_subject and not measuring:
+            return self._peer.request("special", owner, name, proxy, (other,), ())
         number = difference = NotImplemented
         if measuring if own else values.kind_of(other) == "number":
-            number = self._commit(proxy, "number", True)
-            operand = self._commit(other, "number", True) if own else other
+            number = self._commit(proxy, "number", "__sub__")
+            operand = self._commit(other, "number", "__sub__") if own else other
             if number is not NotImplemented and operand is not NotImplemented:
                 difference = operand - number if name == "__rsub__" else number - operand
-        if measuring and not own:
+        if measuring and not own and not is_subject:
             if number is NotImplemented and values.kind_of(other) not in ("number", None):
-                number = self._commit(proxy, values.kind_of(other), True)
+                number = self._commit(proxy, values.kind_of(other), "__sub__")
                 if number is not NotImplemented:
                     return other - number if name == "__rsub__" else number - other
             return difference
@@ -226,18 +233,23 @@ class Comparisons:
         result = self._peer.request("special", owner, name, proxy, (other,), ())
         if difference is not NotImplemented:
             return self._tie(result, difference)
-        if not own and values.kind_of(other) == "number" and id(proxy) not in self.origins:
+        if not own and values.kind_of(other) == "number" and not is_subject:
             # It has now seen the number, and stands for none itself.
             return self._tie(result, float("nan"))
         return result
 
     def _tie(self, result, number):
+        """Gives a result back if it agrees with the number that was worked out here."""
         if result is NotImplemented:
             return result
         if proxies.is_proxy(result) and values.kind_of(result) != "number":
             self._differences[id(result)] = number
             return result
-        return number
+        base = values.base_of(type(result))
+        plain = values.IMMUTABLE_BASES[base](result) if proxies.is_proxy(result) else result
+        if plain != number and not cmath.isclose(plain, number, abs_tol=1e-12):
+            raise Indiscriminate("a difference is not that of the numbers which were subtracted")
+        return result
 
     def _distance(self, first, second, difference):
         """How far apart two of the candidate's objects are, by the numbers that they hold."""
