@@ -71,6 +71,7 @@ nav:
   - Evaluation:
       - evaluation/agents.md
       - evaluation/verifiers.md
+      - evaluation/separate-tests.md
       - evaluation/bench.md
       - evaluation/proving.md
   - Internals:

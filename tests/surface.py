@@ -30,7 +30,8 @@ MODULES = (
 ADAPTERS = ("deepagents", "harbor", "inspect_ai", "minisweagent", "openai_agents", "swerex")
 # Their constructors are not public.
 RETURNED = """Agent Approval Change Chunk DaemonStatus Event Files Grant Hood Image Overlay
-    Process Record Result Sandbox Shell Token Usage Model Project Service ServiceStatus"""
+    Process Record Reservation Result Sandbox Shell Token Usage Model Project Service
+    ServiceStatus"""
 
 
 def names():

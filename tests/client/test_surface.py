@@ -70,7 +70,8 @@ def test_what_is_public_has_not_changed(listed):
 def test_the_manual_describes_each_name_beside_its_class(listed, sections):
     missing = []
     for line in (it for it in listed if it.startswith("fumehood.")):
-        path = re.match(r"fumehood\.(?:aio\.|agent\.|verify\.|integrations\.\w+\.)?([\w.]+)", line)
+        modules = r"(?:agent\.|compose\.|verify\.|integrations\.\w+\.)?(?:aio\.)?"
+        path = re.match(rf"fumehood\.{modules}([\w.]+)", line)
         owner, *members = path[1].split(".")
         beside = [it for it in sections if {owner, INSTANCES.get(owner)} & it]
         words = re.findall(r"(?:\(|, )\**([a-z]\w*)", line) + members
@@ -108,7 +109,9 @@ def test_what_is_built_on_the_client_imports_only_its_public_names(sources, pack
     modules = map(importlib.import_module, surface.MODULES)
     allowed = {f"{it.__name__}.{name}" for it in modules for name in it.__all__}
     allowed |= set(surface.MODULES)
-    trees = (ast.parse(text) for path, text in sources.items() if path.parts[0] == package)
+    # What lies in a folder `inside` is sent into sandboxes, and stands alone there.
+    paths = (it for it in sources if it.parts[0] == package and "inside" not in it.parts)
+    trees = (ast.parse(sources[path]) for path in paths)
     imported = set()
     for node in (node for tree in trees for node in ast.walk(tree)):
         if isinstance(node, ast.Import | ast.ImportFrom):

@@ -102,7 +102,7 @@ def _add_reasoning(fields: dict[str, Any], delta: Mapping[str, Any]) -> None:
         fields["extra_content"] = delta["extra_content"]
     for part in delta.get("reasoning_details") or ():
         details = fields.setdefault("reasoning_details", [])
-        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(part.get("type"))
+        key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(part.get("type"), "")
         if key and details and all(details[-1].get(it) == part.get(it) for it in ("type", "index")):
             whole = (details[-1].get(key) or "") + (part.get(key) or "")
             details[-1] |= {name: it for name, it in part.items() if it} | {key: whole}

@@ -9,7 +9,6 @@ import tempfile
 from pathlib import Path
 
 from fumehood import aio
-from fumehood._base import tar
 
 _ROOT = "0"
 
@@ -35,11 +34,8 @@ async def download(box: aio.Sandbox, source: str, target: str | Path, limit: int
     place.parent.mkdir(parents=True, exist_ok=True)
     beside = place if place.is_dir() else place.parent
     with tempfile.TemporaryDirectory(prefix=".fumehood-", dir=beside) as staging:
-        with tempfile.TemporaryFile() as archive:
-            await box._read(posixpath.join("/", source), archive, limit, archive=True, user=_ROOT)
-            archive.seek(0)
-            await asyncio.to_thread(tar.extract, archive, staging, limit=limit)
         copy = Path(staging, "content")
+        await box.download(posixpath.join("/", source), copy, limit=limit, user=_ROOT)
         if place.is_dir() and not copy.is_dir():
             place /= posixpath.basename(source)
         return await asyncio.to_thread(_merge, copy, place, -1)
