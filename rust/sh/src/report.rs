@@ -63,7 +63,7 @@ fn describe(denial: &Event) -> String {
         Action::Resolve => "name look-up at",
         Action::Request => "request",
         Action::Syscall => "syscall",
-        Action::Unspecified => "use of",
+        Action::Grant | Action::Unspecified => "use of",
     };
     let Event { target, rule, advice, .. } = denial;
     let separator = if advice.is_empty() { "" } else { "; " };
