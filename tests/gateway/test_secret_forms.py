@@ -18,7 +18,7 @@ from fumehood.gateway.credentials import insert_in_url
 from fumehood.policy.placeholders import placeholder
 from fumehood.policy.secrets import Secret
 from fumehood.policy.wire import parse_part
-from support.common import output, sh
+from support.common import cli, output, sh
 from support.network import SECRET, curl, net, waiting, with_secret
 
 pytestmark = pytest.mark.once
@@ -192,3 +192,16 @@ send("s3", "GET", "/in/", keys=[own[0], "another key", own[2]])
 
     assert shown.splitlines() == ["200 True"] * 3 + ["403 True"] * 2
     assert len(https.log[1].body) == 2_000_000
+
+
+def test_a_registered_secret_has_the_same_places(hood, sandbox, https):
+    flags = ["--query", "key", "--path-prefix", "/bot{}", "--placeholder", "own-placeholder-0123"]
+    added = cli("secret", "add", "IN_URL", "--send-to", https.url(), *flags, input=SECRET.encode())
+    assert added.returncode == 0, added
+    box = sandbox(net(f"allowed.test:{https.port}"))
+    box.grant(secrets=["IN_URL"])
+    hood.remove_secret("IN_URL")
+
+    output(box.run(curl(https.url("allowed.test", "/bot{0}/?key={0}".format(flags[-1])))))
+
+    assert https.targets == [f"/bot{ESCAPED}/?key={ESCAPED}"]

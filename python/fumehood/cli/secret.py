@@ -21,6 +21,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     add.add_argument(
         "--header", metavar="NAME", help="a header that may carry it, besides Authorization"
     )
+    add.add_argument("--query", metavar="NAME", help="a parameter of the query that may carry it")
+    add.add_argument(
+        "--path-prefix", metavar="PATH", help="the start of a path that may carry it, as in /bot{}"
+    )
+    add.add_argument("--placeholder", metavar="TEXT", help="what a sandbox sees in its place")
     actions.add_parser("list", help="list their names, and where each may go")
     remove = actions.add_parser("rm", help="remove a registered secret")
     remove.add_argument("name", metavar="NAME", help="the secret's name")
@@ -35,7 +40,15 @@ def main(flags: Namespace) -> int:
                 # A decoding error would quote the value.
                 value = sys.stdin.buffer.read(1 << 16).decode(errors="surrogateescape")
             value = value.removeprefix("\ufeff").removesuffix("\n").removesuffix("\r")
-            hood.add_secret(flags.name, value, send_to=flags.send_to, header=flags.header)
+            hood.add_secret(
+                flags.name,
+                value,
+                send_to=flags.send_to,
+                header=flags.header,
+                query=flags.query,
+                path_prefix=flags.path_prefix,
+                placeholder=flags.placeholder,
+            )
         elif flags.action == "rm":
             hood.remove_secret(flags.name)
         else:

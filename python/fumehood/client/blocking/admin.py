@@ -76,7 +76,15 @@ class AdminCalls:
         calls.call(self._channel, "RevokeToken", request)
 
     def add_secret(
-        self, name: str, value: str, *, send_to: Sequence[str], header: str | None = None
+        self,
+        name: str,
+        value: str,
+        *,
+        send_to: Sequence[str],
+        header: str | None = None,
+        query: str | None = None,
+        path_prefix: str | None = None,
+        placeholder: str | None = None,
     ) -> None:
         """Register a secret, so that policies and grants can name it without holding its value.
 
@@ -87,12 +95,16 @@ class AdminCalls:
             value: The real value, which the gateway puts in place of the placeholder.
             send_to: The URLs of the servers that may receive it, such as `"https://api.example"`.
             header: A header that may carry it, besides `Authorization`.
+            query: A parameter of a URL's query that may carry it, such as `"key"`.
+            path_prefix: The start of a path that may carry it, with `{}` at its place.
+            placeholder: What a sandbox sees, for a client that checks its key's shape.
 
         Raises:
-            PolicyError: The name, the value, a URL or the header is invalid.
+            PolicyError: The name, the value, a URL or one of the other arguments is invalid.
             NotAuthorized: The caller is not the daemon's owner.
         """
-        keys = {"value": value, "send_to": send_to, "header": header}
+        keys = {"value": value, "send_to": send_to, "header": header, "query": query}
+        keys |= {"path_prefix": path_prefix, "placeholder": placeholder}
         request = pb.AddSecretsRequest(secrets=json.dumps({"secrets": {name: keys}}))
         calls.call(self._channel, "AddSecrets", request)
 
