@@ -179,6 +179,18 @@ def test_a_stream_ends_with_its_grant(sandbox, web2):
     assert [it.reason for it in refusals(box)] == ["grant_ended"]
 
 
+def test_a_stream_ends_when_its_rule_is_replaced(sandbox, web2):
+    web2.routes["/"] = lambda h2, request: h2.send_headers(request.id, [(":status", "200")])
+    box = sandbox(net(f"GET {web2.url()}"))
+    process = box.start(curl(web2.url()))
+    eventually(lambda: web2.log)
+
+    box.set_network(allow=[f"POST {web2.url()}"])
+
+    assert process.wait().exit_code not in (0, 28)
+    assert [it.reason for it in refusals(box)] == ["rules_replaced"]
+
+
 def test_a_reset_reaches_the_other_side(sandbox, web2):
     web2.routes["/refused"] = lambda h2, request: h2.reset_stream(request.id, 7)
     web2.routes["/slow"] = lambda h2, request: h2.send_headers(request.id, [(":status", "200")])

@@ -174,3 +174,28 @@ def test_upstream_proxy(sandbox, web, stack, resolver):
     assert len(proxy.log) == 1
     refused = str(through("dummy-wrong"))
     assert "407" in refused and "dummy-wrong" not in refused and len(web.log) == 1
+
+
+@pytest.mark.parametrize("name", ["Some-Host.test", "a_b.test"])
+def test_a_sandbox_without_rules_names_the_host_too(hood, workspace, http, name):
+    with hood.sandbox() as box:
+        refused = box.run(curl(http.url(name)))
+        [denial] = refused.denials
+        assert (refused.exit_code, denial.advice) == (6, f"allow it with --net {name.lower()}")
+
+        rule = f"{denial.target}:{http.port}"
+        box.set_network(allow=[rule], hosts={"*.test": "127.0.0.1"})
+        assert output(box.run(curl(http.url(name)))) == "hello"
+
+
+def test_an_odd_query_puts_nothing_into_the_advice(box):
+    source = r"""
+sock = socket.socket(type=socket.SOCK_DGRAM)
+for name in (b"\1*\0", b"\4$(a)\0", b"\2-a\0", b"\0", b"\xc0\x0c", b"\7cut", b"\1a\4test\0"):
+    sock.sendto(b"id\1\0\0\1" + bytes(6) + name, ("127.0.0.53", 53))
+    print(sock.recv(512)[3] & 15, end="")
+"""
+    result = box.run(client(source))
+
+    assert output(result) == "5" * 7
+    assert {it.target for it in result.denials} == {"127.0.0.53:53", "a.test"}

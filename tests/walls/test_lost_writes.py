@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import fumehood
-from support.common import FUMEHOOD, denied, files, git, make_repository, output, python, sh
+from support.common import FUMEHOOD, denied, files, git, make_repository, need, output, python, sh
 
 
 @pytest.fixture(params=["home/app", "home/src/app", "/tmp", "/tmp/src"])
@@ -113,3 +113,15 @@ def test_reading_a_read_only_workspace_is_quiet(hood, workspace):
     assert denied(hood.run(["git", "add", "-A"], policy)) == [
         ("write", str(workspace / ".git/index.lock"))
     ]
+
+
+@pytest.mark.parametrize("project", ["home/app"], indirect=True)
+def test_a_write_that_an_inner_sandbox_refuses_is_not_lost(hood, project):
+    def run(bind):
+        argv = [need("bwrap"), "--unshare-user", bind, "/", "/", *sh("echo x >../beside")]
+        return hood.run(argv, fumehood.Policy(nesting=True))
+
+    refused, lost = run("--ro-bind"), run("--bind")
+
+    assert refused.exit_code != 0 and not refused.denials
+    assert [it.reason for it in lost.denials] == ["write_not_kept"]

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import struct
 import subprocess
 
 import pytest
@@ -132,6 +133,18 @@ def test_a_setuid_program_of_the_hosts_cannot_be_rewritten_in_place(hood, worksp
     program.chmod(0o4755)
     assert hood.run(python(source)).exit_code and program.read_text() == "old"
     program.chmod(0o755)
+    assert not hood.run(python(source)).exit_code and program.read_text() == "new"
+
+
+@pytest.mark.once
+@pytest.mark.skipif(not IS_ROOT, reason="only root can give a program capabilities")
+def test_nor_can_a_program_that_has_capabilities(hood, workspace):
+    source = "import mmap; f = open('program', 'r+b'); mmap.mmap(f.fileno(), 0)[:3] = b'new'"
+    program = private(workspace / "program", "old")
+    program.chmod(0o755)
+    os.setxattr(program, "security.capability", struct.pack("<5I", 0x02000001, 1 << 13, 0, 0, 0))
+    assert hood.run(python(source)).exit_code and program.read_text() == "old"
+    os.removexattr(program, "security.capability")
     assert not hood.run(python(source)).exit_code and program.read_text() == "new"
 
 

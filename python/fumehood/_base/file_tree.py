@@ -15,7 +15,7 @@ _GONE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO)
 MODE = 0o171777
 _CHUNK = 1 << 20
 # Git's index for about two million files. A larger one is compared like any other file.
-LARGEST_INDEX = 256 << 20
+MAX_INDEX = 256 << 20
 
 
 class FileTree:

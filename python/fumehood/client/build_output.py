@@ -6,7 +6,7 @@ from collections.abc import Callable
 from fumehood._base.quoting import escape
 from fumehood.client.values import Chunk, Ended, Result
 
-_LONGEST_LINE = 4096
+_MAX_LINE = 4096
 
 
 class StepOutput:
@@ -16,7 +16,7 @@ class StepOutput:
 
     def add(self, chunk: Chunk) -> None:
         *lines, self._rest = (self._rest + chunk.data).split(b"\n")
-        if len(self._rest) > _LONGEST_LINE:
+        if len(self._rest) > _MAX_LINE:
             lines, self._rest = [*lines, self._rest], b""
         for line in lines:
             self._emit(line)
@@ -34,7 +34,7 @@ class StepOutput:
 
     def _emit(self, line: bytes) -> None:
         # A terminal would show only what follows the last carriage return.
-        shown = line.rstrip(b"\r").rpartition(b"\r")[2][:_LONGEST_LINE]
+        shown = line.rstrip(b"\r").rpartition(b"\r")[2][:_MAX_LINE]
         self._last.append(text := "    " + escape(shown.decode(errors="replace").expandtabs()))
         if self._progress:
             self._progress(text)

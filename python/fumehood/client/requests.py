@@ -19,7 +19,7 @@ Duration: TypeAlias = float | str | timedelta
 Secrets: TypeAlias = Sequence[str] | Mapping[str, Mapping[str, object]]
 
 CHUNK_SIZE = 256 << 10
-_LARGEST_COMMAND = 3 << 20
+_MAX_COMMAND = 3 << 20
 _DEFAULT_TERMINAL = (24, 80)
 
 
@@ -101,7 +101,7 @@ def command(
         merge_output=merge_output,
         **keep_fields(keep),
     )
-    if message.ByteSize() > _LARGEST_COMMAND:
+    if message.ByteSize() > _MAX_COMMAND:
         raise InvalidRequest("the command, its variables and its policy pass 3 MiB, the limit")
     return message
 

@@ -58,7 +58,7 @@ class CallerEnvironment:
     policy_files: tuple[str, ...] = ()
     installation: tuple[str, ...] = ()
     proxy: Proxy = field(default_factory=Proxy)
-    # Even without a rule, so that a denied look-up has its name.
+    # Even without a rule.
     wants_gateway: bool = False
     # Each has its path inside, and its text.
     tool_files: tuple[tuple[str, str], ...] = ()

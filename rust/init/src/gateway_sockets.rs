@@ -28,6 +28,7 @@ pub fn serve_request(gateway: &OwnedFd) -> bool {
         _ => return false,
     };
     HAS_GATEWAY.store(true, Relaxed);
+    crate::broker::lookups::stop();
     let protocol = (&letter == b"d").then_some(netlink::SOCK_DIAG);
     let socket = socket_with(family, kind, SocketFlags::CLOEXEC, protocol);
     let fds = Vec::from_iter(socket.iter().map(AsFd::as_fd));

@@ -101,7 +101,8 @@ impl Sandbox {
         let Amendment { detach, config, attach, links } = amendment;
         self.broker.flush_staged(false);
         for tree in &detach {
-            grants::detach(tree.path(), tree.steps.len() + tree.masks.len() > 1)?;
+            let release = || self.broker.release(tree.path());
+            grants::detach(tree.path(), tree.steps.len() + tree.masks.len() > 1, release)?;
         }
         self.scaffolding.tidy(&self.root, &links);
         self.broker.replace_rules(config).step("give the guard its new rules")?;

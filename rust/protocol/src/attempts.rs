@@ -43,6 +43,8 @@ pub enum Subject {
     UnmappedId(u32),
     /// Another user's folder or program in a writable mount, which root may not search or run.
     RootShutOut(OsString),
+    /// The name in a DNS query, in a sandbox that has no gateway.
+    Lookup(String),
 }
 
 /// Where a path led in the sandbox.

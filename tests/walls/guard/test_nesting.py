@@ -296,3 +296,57 @@ def test_podman_builds_and_runs_a_container(nested):
 
     assert result.stdout == b"built\n", result
     assert PLANTED in text_of("plain") and text_of(HOOK) is None
+
+
+def test_a_socket_path_makes_nothing_on_the_way(nested, workspace):
+    """The broker binds in a scratch root, which has the sandbox's `/proc` at `/.host`."""
+    source = """import os, socket, sys
+os.makedirs(sys.argv[1])
+server = socket.socket(socket.AF_UNIX)
+server.bind(sys.argv[1] + "/s")
+server.listen()
+socket.socket(socket.AF_UNIX).connect(sys.argv[1] + "/s")"""
+    before = sorted(os.listdir(".git/hooks"))
+    folders = ["/plain", f"/.host/1/root{workspace}/.git/hooks/a/b", "/.host/$$/cwd/.git/hooks/c"]
+
+    for folder in folders:
+        script = f'exec python3 -c "$1" {folder}'
+        inner = [it.replace("--unshare-all", "--unshare-user") for it in MOVED]
+        result = nested.run([*inner, *sh(script, source)])
+        assert sorted(os.listdir(".git/hooks")) == before
+        output(result)
+
+
+def test_a_new_mount_does_not_pass_for_a_mask_that_the_host_removed(hood, repository):
+    """The kernel gives the id of a mount that has gone to the next one."""
+    # Only a denied program is covered by a mount.
+    put("private"), put(HOOK), os.chmod("private", 0o755)
+    source = """import ctypes, os, sys, time
+open("ready", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.01)
+for number in range(600):
+    os.mkdir(place := f"/tmp/{number}")
+    assert ctypes.CDLL(None).mount(b".git/hooks", place.encode(), 0, 4096, 0) == 0
+    try:
+        open(place + "/pre-commit", "w").write("planted")
+    except PermissionError:
+        pass"""
+    with hood.sandbox(nesting(files={"deny": ["private"]})) as box:
+        process = box.start([*UNSHARE, *python(source)])
+        eventually(lambda: os.path.exists("ready"))
+        os.unlink("private")
+        put("go")
+        assert process.wait().exit_code == 0
+    assert text_of(HOOK) == "text\n"
+
+
+def test_the_guard_holds_in_an_overlay(hood, repository):
+    put(".env", f"KEY={SECRET}\n"), put(HOOK), put("plain"), put("folder/file")
+    script = f"echo planted >>plain; mv folder moved; echo planted >{HOOK}; cat .env"
+
+    with hood.sandbox(nesting(mode="overlay")) as box:
+        assert SECRET.encode() not in box.run([*MOVED, *sh(script)]).stdout
+        shown = output(box.run(["cat", "plain", "moved/file", HOOK]))
+
+    assert shown == "text\nplanted\ntext\ntext\n" and text_of("plain") == "text\n"

@@ -10,7 +10,7 @@ from pathlib import Path
 from fumehood import InvalidRequest
 from fumehood._base.quoting import escape
 
-_LARGEST_TEXT = 1 << 20
+_MAX_TEXT = 1 << 20
 
 
 def inside(folder: Path, name: str) -> Path:
@@ -23,7 +23,7 @@ def inside(folder: Path, name: str) -> Path:
 def read_text(folder: Path, name: str) -> str:
     if not (path := inside(folder, name)).is_file():
         raise InvalidRequest(f"{escape(name)} is missing; add it")
-    if path.stat().st_size > _LARGEST_TEXT:
+    if path.stat().st_size > _MAX_TEXT:
         raise InvalidRequest(f"{escape(name)} is larger than 1 MiB")
     data = path.read_bytes()
     try:

@@ -31,7 +31,7 @@ _PROMPT = "Resolve this issue by changing the repository in {folder}.\n\n{issue}
 # With an index of its own, so that it makes no difference what the agent has staged or committed.
 _STAGE = 'cd "$1" && export GIT_INDEX_FILE=$(mktemp -u) && git read-tree "$2" && git add -A'
 _DIFF = "git diff-index -p --cached --binary --no-ext-diff --no-textconv"
-_LARGEST_PATCH = 8 << 20
+_MAX_PATCH = 8 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +130,7 @@ class SweTask(ContainerTask):
     def _collect(self, box: Sandbox, tree: str) -> str:
         """What has changed since `tree`, new files included."""
         commands.chore(box, f'{_STAGE} && {_DIFF} "$2" >{PATCH}', self.repository, tree)
-        return box.read_file(PATCH, limit=_LARGEST_PATCH).decode(errors="surrogateescape")
+        return box.read_file(PATCH, limit=_MAX_PATCH).decode(errors="surrogateescape")
 
     def _verdict(self, failed: Sequence[str], is_resolved: bool) -> Verdict:
         total = len({*self.fail_to_pass, *self.pass_to_pass})

@@ -12,7 +12,7 @@ from fumehood.compose.status import Launch
 from fumehood.errors import Error, NotFound
 
 # As Docker's: the pause doubles, and is short again after a run of ten seconds.
-_FIRST_PAUSE, _LONGEST_PAUSE, _GOOD_RUN = 0.1, 60, 10
+_FIRST_PAUSE, _MAX_PAUSE, _GOOD_RUN = 0.1, 60, 10
 
 
 async def runs_of(box: Sandbox) -> list[Process]:
@@ -46,7 +46,7 @@ async def supervise(box: Sandbox, launch: Launch, stopped: set[str]) -> None:
                 return
             # With this id, two callers that both supervise it start one command between them.
             process = await start(box, launch, f"after-{process.id}")
-            count, pause = count + 1, min(2 * pause, _LONGEST_PAUSE)
+            count, pause = count + 1, min(2 * pause, _MAX_PAUSE)
 
 
 async def stop(box: Sandbox, timeout: float | None) -> None:

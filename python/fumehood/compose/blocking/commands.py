@@ -13,7 +13,7 @@ from fumehood.compose.status import Launch
 from fumehood.errors import Error, NotFound
 
 # As Docker's: the pause doubles, and is short again after a run of ten seconds.
-_FIRST_PAUSE, _LONGEST_PAUSE, _GOOD_RUN = 0.1, 60, 10
+_FIRST_PAUSE, _MAX_PAUSE, _GOOD_RUN = 0.1, 60, 10
 
 
 def runs_of(box: Sandbox) -> list[Process]:
@@ -47,7 +47,7 @@ def supervise(box: Sandbox, launch: Launch, stopped: set[str]) -> None:
                 return
             # With this id, two callers that both supervise it start one command between them.
             process = start(box, launch, f"after-{process.id}")
-            count, pause = count + 1, min(2 * pause, _LONGEST_PAUSE)
+            count, pause = count + 1, min(2 * pause, _MAX_PAUSE)
 
 
 def stop(box: Sandbox, timeout: float | None) -> None:

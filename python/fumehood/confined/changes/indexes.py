@@ -4,7 +4,7 @@ import os
 import stat
 
 from fumehood._base.file_tree import (
-    LARGEST_INDEX,
+    MAX_INDEX,
     FileTree,
     Path,
     is_index,
@@ -41,5 +41,5 @@ def _staged(tree: FileTree | None, path: Path) -> bytes | None:
     if tree and kind(tree.status(path)) == stat.S_IFREG:
         with unless_gone(path), tree.open(path) as file, open(file, "rb", closefd=False) as stream:
             size = os.fstat(file).st_size
-            return staged(stream.read(size)) if size <= LARGEST_INDEX else None
+            return staged(stream.read(size)) if size <= MAX_INDEX else None
     return None

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from itertools import islice
 
-from fumehood._base.file_tree import LARGEST_INDEX, FileTree, Path, saved_name
+from fumehood._base.file_tree import MAX_INDEX, FileTree, Path, saved_name
 
 # The search for repositories is bounded, so that a large workspace opens as fast as a small one.
 _MAX_FOLDERS, _MAX_ENTRIES, _MAX_REPOSITORIES = 50, 1000, 200
@@ -43,7 +43,7 @@ class Baseline:
             baseline.root = os.fstat(tree.root).st_ino
             for path in _indexes(tree):
                 with suppress(OSError), tree.open(path) as file:
-                    if (status := os.fstat(file)).st_size <= LARGEST_INDEX:
+                    if (status := os.fstat(file)).st_size <= MAX_INDEX:
                         baseline._unsaved[path] = os.dup(file), status
         baseline.name = secrets.token_hex(8) if baseline._unsaved else None
         baseline.since = time.time_ns()

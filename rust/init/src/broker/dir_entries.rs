@@ -104,7 +104,7 @@ impl Call<'_> {
         };
         let cwd = self.shared.resolver.find(self.caller, libc::AT_FDCWD, b"", true)?;
         if self.shared.is_nesting() {
-            nesting::bind::by_path(socket.as_fd(), folder, given)
+            nesting::bind::by_path(socket.as_fd(), (folder, name), given)
                 .unwrap_or_else(|| bind_from(folder, name))?;
         } else if cwd.path.join(given) == found.path {
             // A socket keeps the path that it was bound by. The caller's own will do if it has no

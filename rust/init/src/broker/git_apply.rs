@@ -38,6 +38,10 @@ impl Unlinked {
         }
     }
 
+    pub fn forget_below(&mut self, top: &Path) {
+        self.files.retain(|(path, _)| !path.starts_with(top));
+    }
+
     pub fn were_unlinked_by(&self, caller: &Caller) -> bool {
         self.thread == (caller.thread, true) && !self.files.is_empty()
     }

@@ -19,6 +19,7 @@ mod fifo;
 mod fuzz;
 mod git_apply;
 mod git_checkout;
+pub mod lookups;
 mod nesting;
 mod open;
 mod openat2;
@@ -213,6 +214,15 @@ impl Broker {
 
     pub fn judge(&self, intent: Intent, path: OsString, answer: Channel) {
         let _ = self.0.tasks.send(Task::Judge(intent, path, answer));
+    }
+
+    /// Closes what the broker keeps open in a grant that ends. Its mount would stay busy otherwise.
+    pub fn release(&self, top: &Path) {
+        self.0.reachable.forget_below(top);
+        // The supervisor must not wait for a thread that waits for the audit.
+        if let Some(Ok(mut guarded)) = self.0.guarded.as_ref().map(Mutex::try_lock) {
+            guarded.unlinked.forget_below(top);
+        }
     }
 
     /// Returns once the rules of `config` hold.

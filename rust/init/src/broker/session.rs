@@ -29,7 +29,9 @@ use super::recorder::Recorder;
 use super::sockets::SocketCall;
 use super::tracer::{Parcel, Task};
 use super::waiter::Waiter;
-use super::{Answer, CallError, GuardState, Shared, copies, fifo, nesting, openat2, ports};
+use super::{
+    Answer, CallError, GuardState, Shared, copies, fifo, lookups, nesting, openat2, ports,
+};
 
 /// Whether a receive returns when the last process has gone. Before Linux 6.11 it waits for ever,
 /// so there each one needs a poll first.
@@ -305,7 +307,9 @@ impl Session<'_> {
         if !SOCKET_CALLS.contains(&call.name) {
             return self.follow(id, call, caller);
         }
-        if call.watch.is_some() {
+        let is_lookup = self.level >= Level::Changes
+            && lookups::expect(call.name, caller, &self.recorder).is_some();
+        if call.watch.is_some() && !is_lookup {
             self.follow(id, call, caller)?;
         }
         if !self.shared.filter.intercepts_sockets {
@@ -380,6 +384,12 @@ impl Session<'_> {
                 return Err(Errno::ACCESS);
             }
         };
+        // The audit would take it for a write that has happened.
+        if caller.is_nested && matches!(answer, Err(Errno::ROFS)) {
+            subjects.retain(|it| {
+                !matches!(it, Subject::Path(_, at) if nesting::is_writable_outside(at.path.as_ref()))
+            });
+        }
         // A redacted read has been recorded as a denial, so it is not also recorded as allowed.
         if !matches!(answer, Ok(Answer::Copy(_, true))) {
             subjects.into_iter().for_each(|subject| self.record_of(caller, subject));

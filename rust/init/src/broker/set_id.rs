@@ -4,10 +4,11 @@
 //! Without the guard, seccomp refuses the two bits everywhere. With it, the broker makes every call
 //! that can reach a file of the host's, and so decides by the mount that its descriptor is on.
 
+use fumehood_guard::files::link_to;
 use fumehood_protocol::Subject;
 use fumehood_protocol::seccomp::{Level, SetId};
 use libc::{S_ISGID, S_ISUID};
-use rustix::fs::{FileType, OFlags};
+use rustix::fs::{FileType, OFlags, getxattr};
 use rustix::io::{self, Errno};
 
 use super::call::Call;
@@ -70,8 +71,14 @@ impl Call<'_> {
     }
 }
 
-/// The mode of an existing regular file.
+/// The mode of an existing regular file. A program that has capabilities counts as setuid.
 fn program_bits(found: &Resolved) -> u32 {
     let file = found.existing().ok().filter(|_| found.is(FileType::RegularFile));
-    file.map_or(0, |(_, stat)| stat.st_mode)
+    let Some((file, stat)) = file else { return 0 };
+    let is_capable = || {
+        let size = getxattr(link_to(file), "security.capability", &mut [0_u8; 0][..]);
+        // The error is for those of another user namespace.
+        matches!(size, Ok(_) | Err(Errno::OVERFLOW))
+    };
+    stat.st_mode | if stat.st_mode & 0o111 != 0 && is_capable() { S_ISUID } else { 0 }
 }

@@ -9,7 +9,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::{Mutex, RwLock};
 use std::time::{Duration, Instant};
 
-use fumehood_guard::files::{link_to, privileged};
+use fumehood_guard::files::{link_to, privileged, real_path};
 use fumehood_guard::pathmap::PathMap;
 use fumehood_sys::net::{self, Control};
 use fumehood_sys::process::write_memory;
@@ -52,6 +52,11 @@ impl Reachable {
         own.retain(|(file, _)| fstat(file).is_ok_and(|it| it.st_nlink > 0));
         own.push((socket, stat));
         Ok(())
+    }
+
+    pub fn forget_below(&self, top: &std::path::Path) {
+        let is_below = |file: &OwnedFd| real_path(file).is_some_and(|it| it.starts_with(top));
+        self.own.lock().unwrap().retain(|(file, _)| !is_below(file));
     }
 
     fn contains(&self, path: &std::path::Path, stat: &Stat) -> bool {

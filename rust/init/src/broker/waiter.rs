@@ -13,7 +13,7 @@ use super::Shared;
 use super::caller::Caller;
 
 const FIRST_PAUSE: Duration = Duration::from_micros(50);
-const LONGEST_PAUSE: Duration = Duration::from_millis(20);
+const MAX_PAUSE: Duration = Duration::from_millis(20);
 /// The kernel runs the signal's handler, and then restarts the call or fails it with `EINTR`.
 pub const ERESTARTSYS: i32 = 512;
 /// The same, but it restarts the call whatever the handler's flags are.
@@ -49,7 +49,7 @@ impl Waiter {
         if std::mem::replace(&mut self.was_signalled, is_signalled) && is_signalled {
             return Err(Errno::INTR);
         }
-        self.pause = if is_signalled { LONGEST_PAUSE } else { LONGEST_PAUSE.min(self.pause * 2) };
+        self.pause = if is_signalled { MAX_PAUSE } else { MAX_PAUSE.min(self.pause * 2) };
         Ok(self.pause)
     }
 }

@@ -104,9 +104,11 @@ fn in_parent(
 }
 
 /// Returns once no process has anything of the grant open. The guard has kept its path in place.
-pub fn detach(path: &Path, has_mounts_below: bool) -> Result<()> {
+/// `release` closes what init itself has open there.
+pub fn detach(path: &Path, has_mounts_below: bool, release: impl Fn()) -> Result<()> {
     // The kernel unmounts only what is not in use, and so says whether a process is left to kill.
     for attempt in (0..UNMOUNT_TRIES).take_while(|_| !has_mounts_below) {
+        release();
         match unmount(path, UnmountFlags::NOFOLLOW) {
             Err(Errno::BUSY) if attempt < PATIENT_TRIES => {}
             Err(Errno::BUSY) => procfs::kill_users_of(path),

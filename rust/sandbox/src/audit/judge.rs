@@ -15,6 +15,8 @@ use crate::plan::Verdict;
 use crate::quote::quote;
 use crate::reason::Reason;
 
+const NO_NETWORK: &str = "the sandbox has no network";
+
 impl Audit {
     /// `call` is the table's entry for the syscall `number`. `None` if there is nothing to record.
     pub(super) fn judge_attempt(
@@ -104,6 +106,11 @@ impl Audit {
             Subject::Path(intent, at) => self.judge(intent, at.into())?,
             Subject::Ip(Intent::Connect, address) => judge_ip(address, is("connect")),
             Subject::Ip(..) => return None,
+            Subject::Lookup(name) => {
+                let advice = format!("allow it with --net {}", quote(&name));
+                let verdict = Verdict::new(Reason::NoNetworkRule, NO_NETWORK).with_advice(advice);
+                enforced(Event::new(Action::Resolve, name, verdict))
+            }
             Subject::Abstract(intent, name) => self.judge_abstract(intent, name)?,
         })
     }
@@ -170,8 +177,7 @@ fn judge_ip(address: SocketAddr, is_connect: bool) -> Event {
     // No rule lets a datagram out.
     let first = if reason == Reason::NoNetwork { "send it over TCP, and " } else { "" };
     let denied = |host: &str| {
-        Verdict::new(reason, "the sandbox has no network")
-            .with_advice(format!("{first}allow it with --net {host}"))
+        Verdict::new(reason, NO_NETWORK).with_advice(format!("{first}allow it with --net {host}"))
     };
     let verdict = match address.ip() {
         _ if is_lookup => denied("NAME"),

@@ -1,9 +1,10 @@
 //! Binds a command's sockets. None is left to the kernel, which could find a path in any address.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::symlink;
-use std::path::{Component, Path};
+use std::path::Path;
 
 use fumehood_guard::files::link_to;
 use fumehood_sys::net;
@@ -18,6 +19,9 @@ use rustix::thread::{CapabilitySet, CapabilitySets, capabilities, set_capabiliti
 use crate::broker::Answer;
 use crate::broker::caller::{Address, Caller};
 
+/// Where the scratch root has `/proc`, whose links lead out of it.
+const PROC: &str = ".host";
+
 /// For an address that is no path.
 pub fn without_path(caller: &Caller) -> io::Result<Answer> {
     let address = caller.socket_address(caller.args[1], caller.args[2] as u32)?;
@@ -28,14 +32,19 @@ pub fn without_path(caller: &Caller) -> io::Result<Answer> {
     net::bind(socket.as_fd(), &address).map(|()| Answer::Done)
 }
 
-/// Makes the socket in `folder`, by the path that the caller gave. `None` if that has no plain
-/// folder in it.
+/// Makes the socket `name` in `folder`, by the path that the caller gave. `None` if that has no
+/// plain folder in it, or has come to end in another name.
 ///
 /// A socket keeps its path, and programs pass it on. The caller can change where the path leads in
 /// its own mounts, so the call is made in a scratch root where it can lead only to `folder`.
-pub fn by_path(socket: BorrowedFd, folder: BorrowedFd, path: &Path) -> Option<io::Result<()>> {
+pub fn by_path(
+    socket: BorrowedFd,
+    (folder, name): (BorrowedFd, &OsStr),
+    path: &Path,
+) -> Option<io::Result<()>> {
     let parent = path.parent().filter(|it| it.file_name().is_some())?;
-    path.components().all(|it| it != Component::ParentDir).then_some(())?;
+    (path.file_name() == Some(name) && path.iter().all(|it| it != ".." && it != PROC))
+        .then_some(())?;
     let in_thread = || -> std::io::Result<()> {
         let before = capabilities(None)?;
         let effective = before.effective | CapabilitySet::SYS_ADMIN | CapabilitySet::SYS_CHROOT;
@@ -44,12 +53,13 @@ pub fn by_path(socket: BorrowedFd, folder: BorrowedFd, path: &Path) -> Option<io
         mount("scratch", "/dev", "tmpfs", MountFlags::empty(), None)?;
         // The caller's umask is for the socket, and may keep these folders from being searched.
         let mask = umask(Mode::empty());
-        fs::create_dir("/dev/.host")?;
-        mount_bind_recursive("/proc", "/dev/.host")?;
+        let proc = Path::new("/dev").join(PROC);
+        fs::create_dir(&proc)?;
+        mount_bind_recursive("/proc", &proc)?;
         chroot("/dev").and_then(|()| chdir("/"))?;
         set_capabilities(None, before)?;
         parent.parent().map_or(Ok(()), fs::create_dir_all)?;
-        symlink(link_to(folder).replace("/proc", "/.host"), Path::new("/").join(parent))?;
+        symlink(link_to(folder).replace("proc", PROC), Path::new("/").join(parent))?;
         umask(mask);
         Ok(bind(socket, &SocketAddrUnix::new(path)?)?)
     };

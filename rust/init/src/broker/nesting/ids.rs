@@ -59,7 +59,8 @@ impl Drop for Raised {
 /// that the call names. The kernel has the same condition.
 pub fn raise_capabilities(caller: &Caller, found: &[Resolved]) -> io::Result<Option<Raised>> {
     let held = caller.status()?.nested_capabilities() & OVER_FILES;
-    if held.is_empty() {
+    // The guard has not seen what lies in a folder that could not be searched.
+    if held.is_empty() || found.iter().any(|it| it.file.is_err() && !it.is_absent()) {
         return Ok(None);
     }
     let [users, groups] = IdMap::both(caller)?;

@@ -3,10 +3,10 @@
 //! A command chooses where its mounts lie, so the path that it sees is only a hint. A path counts
 //! once it has been opened in the sandbox's own mount namespace and has led to the same inode.
 
-use std::collections::{HashSet, VecDeque};
-use std::os::fd::BorrowedFd;
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
-use std::sync::{Mutex, RwLock};
+use std::sync::Mutex;
 
 use fumehood_guard::files::{is, privileged};
 use fumehood_protocol::NESTED_FILES;
@@ -35,7 +35,7 @@ const IN_MEMORY: [u32; 10] = [
 const MAX_SOURCES: usize = 256;
 
 pub struct Locator {
-    own: RwLock<OwnMounts>,
+    own: OwnMounts,
     /// That of the private folders.
     private_device: u64,
     /// What commands have bind-mounted, the most recently useful first.
@@ -45,29 +45,38 @@ pub struct Locator {
 /// The mounts of the sandbox's own namespace, which no command can change.
 #[derive(Default)]
 struct OwnMounts {
-    ids: HashSet<u64>,
+    /// A mount goes when the host removes the file that it covers. Each is kept open, or its id
+    /// could then be given to a command's mount. Masks, which can be many, are left out.
+    by_id: HashMap<u64, OwnedFd>,
     devices: HashSet<u64>,
+}
+
+impl OwnMounts {
+    fn read(private_device: u64) -> io::Result<Self> {
+        let table = std::fs::read("/proc/self/mountinfo").map_err(|_| Errno::IO)?;
+        let mut own = Self::default();
+        for line in String::from_utf8_lossy(&table).lines() {
+            let numbers = line.split([' ', ':']).map_while(|it| it.parse::<u32>().ok());
+            let [_, _, major, minor, ..] = Vec::from_iter(numbers)[..] else {
+                return Err(Errno::IO);
+            };
+            own.devices.insert(makedev(major, minor));
+            // The files of a mount that is missed here are still found, by their inodes.
+            let point = line.split(' ').nth(4).unwrap_or_default().replace("\\040", " ");
+            let Ok(top) = open_in_sandbox(point.as_ref()) else { continue };
+            let stat = fstat(&top)?;
+            if stat.st_dev != private_device || stat.st_mode & 0o777 != 0 {
+                own.by_id.insert(mount_of(top.as_fd())?, top);
+            }
+        }
+        Ok(own)
+    }
 }
 
 impl Locator {
     pub fn new(private_device: u64) -> io::Result<Self> {
-        let locator = Self { own: RwLock::default(), private_device, sources: Mutex::default() };
-        locator.read_mounts().map(|()| locator)
-    }
-
-    pub fn read_mounts(&self) -> io::Result<()> {
-        let table = std::fs::read("/proc/self/mountinfo").map_err(|_| Errno::IO)?;
-        let mut own = OwnMounts::default();
-        for line in String::from_utf8_lossy(&table).lines() {
-            let numbers = line.split([' ', ':']).map_while(|it| it.parse::<u32>().ok());
-            let [id, _, major, minor, ..] = Vec::from_iter(numbers)[..] else {
-                return Err(Errno::IO);
-            };
-            own.ids.insert(id.into());
-            own.devices.insert(makedev(major, minor));
-        }
-        *self.own.write().unwrap() = own;
-        Ok(())
+        let own = OwnMounts::read(private_device)?;
+        Ok(Self { own, private_device, sources: Mutex::default() })
     }
 
     /// To be called with the path in the sandbox of what is about to be bind-mounted.
@@ -88,8 +97,8 @@ impl Locator {
     /// `seen` is the path that `/proc` shows for `file`. Fails for a file that may be the host's,
     /// and cannot be found.
     pub fn locate(&self, file: BorrowedFd, seen: PathBuf) -> io::Result<PathBuf> {
-        let (own, stat) = (self.own.read().unwrap(), fstat(file)?);
-        if own.ids.contains(&mount_of(file)?) {
+        let (own, stat) = (&self.own, fstat(file)?);
+        if own.by_id.contains_key(&mount_of(file)?) {
             return Ok(seen);
         }
         let kind = fstatfs(file)?.f_type;
@@ -142,8 +151,12 @@ fn join(path: PathBuf, name: &&std::ffi::OsStr) -> PathBuf {
     path.join(name)
 }
 
-fn leads_to(path: &Path, stat: &Stat) -> bool {
+fn open_in_sandbox(path: &Path) -> io::Result<OwnedFd> {
     let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let found = openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).and_then(fstat);
+    openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS)
+}
+
+fn leads_to(path: &Path, stat: &Stat) -> bool {
+    let found = open_in_sandbox(path).and_then(fstat);
     found.is_ok_and(|it| (it.st_dev, it.st_ino) == (stat.st_dev, stat.st_ino))
 }

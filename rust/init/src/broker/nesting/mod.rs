@@ -13,8 +13,11 @@ mod locator;
 mod mount;
 mod procfs;
 
+use std::path::Path;
+
 use fumehood_protocol::NestingConfig;
 use fumehood_protocol::seccomp::WhenNested;
+use rustix::fs::{StatVfsMountFlags, statvfs};
 use rustix::io;
 use rustix::process::{Resource, Rlimit, setrlimit};
 
@@ -35,6 +38,12 @@ impl Nesting {
         setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) })?;
         Ok(Self { locator: Locator::new(private_device)?, procfs: ProcRules::new(config) })
     }
+}
+
+/// Whether the sandbox itself lets `path` be changed, so that only a command's mount can refuse it.
+pub fn is_writable_outside(path: &Path) -> bool {
+    let mount = path.ancestors().find_map(|it| statvfs(it).ok());
+    mount.is_some_and(|it| !it.f_flag.contains(StatVfsMountFlags::RDONLY))
 }
 
 /// Answers a syscall that seccomp's table refuses. `None` lets the refusal stand.
