@@ -18,7 +18,8 @@ def exercism(source: Path) -> Iterator[Exercise]:
     for config in sorted(source.glob("exercises/practice/*/.meta/config.json")):
         folder, listed = config.parent.parent, json.loads(config.read_text())["files"]
         module = listed["solution"][0]
-        contents = {f"hidden/{it}": (folder / it).read_text() for it in listed["test"]}
+        tests = {*listed["test"], *(it.name for it in folder.glob("test_*.py"))}
+        contents = {f"hidden/{it}": (folder / it).read_text() for it in tests}
         for it in (module, *listed.get("editor", ())):
             contents[f"files/{it}"] = (folder / it).read_text()
         contents[f"solution/{module}"] = (folder / listed["example"][0]).read_text()

@@ -116,7 +116,8 @@ def fields(value):
     """The attributes that an instance holds itself, in its dictionary or its slots."""
     try:
         found = dict(object.__getattribute__(value, "__dict__"))
-    except AttributeError:
+    except (AttributeError, TypeError):
+        # It has no dictionary, or its class has put something else under that name.
         found = {}
     for kind in type(value).__mro__:
         for name, slot in vars(kind).items() if "__slots__" in vars(kind) else ():
