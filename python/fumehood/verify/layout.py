@@ -101,7 +101,7 @@ def _required_imports(suite: Suite) -> dict[str, list[str]]:
     local = {part.partition(".")[0] for it in paths for part in PurePosixPath(it).parts}
     # Any module might be one that the agent should have put in a folder.
     is_known = bool(suite.reference.paths) or all(PurePosixPath(it).suffix for it in suite.declared)
-    found = {}
+    found: dict[str, list[str]] = {}
     # A hidden file may put a module within reach.
     texts = [it.data for name, it in suite.hidden._entries.items() if name.endswith(".py")]
     is_known = is_known and not any(re.search(rb"sys\.(path|modules)", it) for it in texts)
