@@ -172,3 +172,22 @@ def test_sshd_accepts_a_login(box):
     right, wrong = (box.run(sh(login, f"/root/{it}")) for it in ("right", "wrong"))
     assert output(right).split() == ["me", "/dev/pts/0", "root"]
     assert (wrong.exit_code, wrong.stdout) == (255, b"")
+
+
+@pytest.mark.parametrize("user", ["root", "nobody"])
+def test_nesting_gives_a_user_nothing_more(hood, box, image, host, user):
+    (mine := host / f"nested-{user}").mkdir()
+    mine.chmod(0o777)
+    with hood.sandbox(fumehood.Policy(image=image, workspace=host, nesting=True)) as nested:
+
+        def succeeds(script):
+            argv = ["unshare", "--map-root-user", "--mount", *sh(f"set -e; {script}", mine)]
+            return nested.run(argv, user=user).exit_code == 0
+
+        assert succeeds('mount --bind "$1" /mnt; touch /mnt/f /tmp/f; chmod 4755 /tmp/f')
+        assert not succeeds('mount --bind "$1" /mnt; chmod 4755 /mnt/f')
+        assert not succeeds('mount --bind "$1/.." /mnt; echo x >/mnt/fumehood.toml')
+        assert not succeeds("true >>/proc/sys/kernel/core_pattern")
+        for script in ("cat /etc/shadow", "touch /etc/made", "chmod 666 /etc/passwd"):
+            assert succeeds(script) == (user == "root"), script
+    assert not (mine / "f").stat().st_mode & 0o6000

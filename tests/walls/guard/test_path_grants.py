@@ -223,3 +223,23 @@ def test_the_daemons_files_stay_hidden_in_a_grant(grantable, shared_daemon):
 
     assert process.wait().exit_code == 137
     assert grantable.run(["ls", shared_daemon.home]).exit_code != 0
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        # The broker keeps the socket open where Landlock is older than ABI 9.
+        python("import socket; socket.socket(socket.AF_UNIX).bind('socket')"),
+        sh("echo a >file; git add file; echo b >file; git diff | git apply --reverse"),
+    ],
+    ids=["socket", "git apply"],
+)
+def test_the_end_of_a_grant_spares_a_process_that_never_used_it(grantable, folder, use):
+    other = make_repository(folder / "other")
+    grant, bystander = grantable.grant(write=[other]), grantable.start(sh("read _; echo alive"))
+    output(grantable.run(use, cwd=other))
+
+    grant.revoke()
+
+    bystander.write(b"\n")
+    assert output(bystander.wait()) == "alive\n"

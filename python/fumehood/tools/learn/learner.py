@@ -110,7 +110,7 @@ class Learner:
     def _try(self, grants: dict[str, str], *, trace: bool = False) -> Result:
         with self._hood.sandbox(self._overlay_policy(grants, trace=trace)) as box:
             try:
-                # Only the gateway sees names, and a sandbox gets it with its first grant.
+                # This attaches the gateway, so that a denied look-up fails as it would with rules.
                 box.grant(net=["learn.invalid"]).revoke()
                 result = self._run(box)
             finally:

@@ -75,7 +75,8 @@ pub fn expect(name: &str, caller: &Caller, recorder: &Recorder) -> Option<()> {
 
 /// It polls, since a thread that waited on the socket would keep it from being closed.
 fn serve() {
-    loop {
+    let mut is_closed = false;
+    while !is_closed {
         std::thread::sleep(POLL_INTERVAL);
         let mut running = RUNNING.lock().unwrap();
         let Some(server) = running.as_mut() else { return };
@@ -83,7 +84,7 @@ fn serve() {
         let received = server.socket.recv_from(&mut packet).ok();
         let recorder = received.and_then(|(_, sender)| server.recorder_of(sender));
         let ended = Vec::from_iter(server.clients.extract_if(.., |it| it.until < Instant::now()));
-        running.take_if(|it| it.clients.is_empty());
+        is_closed = running.take_if(|it| it.clients.is_empty()).is_some();
         // Recording can block, and must come before the reply.
         drop(running);
         let nameless = Subject::Ip(Intent::Connect, SERVER);

@@ -222,6 +222,7 @@ impl Broker {
         // The supervisor must not wait for a thread that waits for the audit.
         if let Some(Ok(mut guarded)) = self.0.guarded.as_ref().map(Mutex::try_lock) {
             guarded.unlinked.forget_below(top);
+            guarded.guard.clear_cache();
         }
     }
 
