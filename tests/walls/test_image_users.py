@@ -186,7 +186,7 @@ def test_nesting_gives_a_user_nothing_more(hood, box, image, host, user):
 
         assert succeeds('mount --bind "$1" /mnt; touch /mnt/f /tmp/f; chmod 4755 /tmp/f')
         assert not succeeds('mount --bind "$1" /mnt; chmod 4755 /mnt/f')
-        assert not succeeds('mount --bind "$1/.." /mnt; echo x >/mnt/fumehood.toml')
+        assert not succeeds('mount --bind "$1/.." /mnt; echo x >/mnt/.envrc')
         assert not succeeds("true >>/proc/sys/kernel/core_pattern")
         for script in ("cat /etc/shadow", "touch /etc/made", "chmod 666 /etc/passwd"):
             assert succeeds(script) == (user == "root"), script
