@@ -23,6 +23,7 @@ from benchmarks import (
     stages,
     store,
     streaming,
+    tasks,
 )
 from benchmarks.measuring import Bench, Figure
 
@@ -37,6 +38,8 @@ GROUPS = {
     "guard": guard.measure,
     "network": network.measure,
     "overlays": overlays.measure,
+    "builds": tasks.builds,
+    "trials": tasks.trials,
     "store": store.measure,
 }
 

@@ -44,13 +44,13 @@ def idle(bench: Bench) -> Iterator[Figure]:
             ours, bare = map(percentile, paced(contenders, bench.rounds * 5).values())
             return ours / bare
 
-        alone, before = latency(), _memory_in_use()
+        alone, before = latency(), memory_in_use()
         with ExitStack() as boxes:
             for _ in range(_IDLE):
                 other = boxes.enter_context(bench.hood.sandbox(policy))
                 checked(lambda: other.run(TRUE))()  # noqa: B023 (called at once)
             time.sleep(3)
-            crowded, each = latency(), (_memory_in_use() - before) / _IDLE
+            crowded, each = latency(), (memory_in_use() - before) / _IDLE
     yield Figure("memory for each of 1,000 idle sandboxes", each, "1 MiB", 1024, 1.0, "KiB")
     yield Figure("a command beside them", crowded, "alone", alone, 1.2, "x bare")
 
@@ -73,7 +73,7 @@ def _call(workspace: Path, is_own: bool, start: float) -> int:
         count += 1
 
 
-def _memory_in_use() -> int:
+def memory_in_use() -> int:
     """In KiB: all of the machine's that is neither free nor a cached file."""
     rows = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
     sizes = {name.rstrip(":"): int(size) for name, size, *_ in rows}
