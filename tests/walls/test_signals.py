@@ -117,6 +117,25 @@ def test_tracing_ends_at_an_exec(box):
     assert output(box.run(sh(script), timeout=60)) == "1\n"
 
 
+@pytest.mark.parametrize("ending", ["pass", "os.kill(os.getpid(), 9)", "os.kill(os.getpid(), 15)"])
+@pytest.mark.parametrize("forker", ["fork()", "threading.Thread(target=fork).start()"])
+def test_a_traced_child_can_be_reaped_once_its_pidfd_is_readable(box, ending, forker):
+    """uv, through tokio, crashes if it cannot."""
+    script = f"""{HANDLER}import select, threading
+def fork():
+    missed = 0
+    for _ in range(40):
+        if not (child := os.fork()):
+            {ending}
+            os._exit(0)
+        select.select([os.pidfd_open(child)], [], [])
+        missed += not os.waitpid(child, os.WNOHANG)[0]
+    print(missed, "TracerPid:\\t1" in open("/proc/self/status").read())
+{forker}"""
+
+    assert output(box.run(python(script), timeout=60)) == "0 True\n"
+
+
 def test_job_control_stops_and_continues_a_traced_process(box):
     source = """
 if not (child := os.fork()):

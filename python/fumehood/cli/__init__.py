@@ -1,5 +1,7 @@
 """The `fumehood` command. Each subcommand is a module, imported only when it is used."""
 
+import atexit
+import gc
 import io
 import os
 import signal
@@ -20,6 +22,8 @@ def main() -> int:
     _fill_standard_descriptors()
     warnings.showwarning = lambda message, *_, **__: say(str(message))
     name, *arguments = sys.argv[1:] or [""]
+    if name != "daemon":
+        _collect_less()
     try:
         if name not in COMMANDS:
             return _overview(name)
@@ -56,6 +60,12 @@ def _overview(word: str) -> int:
     text = "\n".join(["usage: fumehood COMMAND [--help] ...", "", *lines])
     print(text, file=sys.stdout if word else sys.stderr)
     return 0 if word else OWN_ERROR
+
+
+def _collect_less() -> None:
+    """Looking for cycles among the imports, and again at the exit, takes a fifth of a short run."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
 
 
 def _use_utf8() -> None:

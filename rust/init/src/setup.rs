@@ -102,7 +102,8 @@ impl Sandbox {
         self.broker.flush_staged(false);
         for tree in &detach {
             let release = || self.broker.release(tree.path());
-            grants::detach(tree.path(), tree.steps.len() + tree.masks.len() > 1, release)?;
+            let has_mounts_below = tree.steps.len() + tree.masks.len() > 1;
+            grants::detach(tree.path(), has_mounts_below, release, self.broker.tracer())?;
         }
         self.scaffolding.tidy(&self.root, &links);
         self.broker.replace_rules(config).step("give the guard its new rules")?;

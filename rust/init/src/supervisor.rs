@@ -160,7 +160,7 @@ impl Supervisor {
         if let Some(command) = self.running.iter_mut().find(|command| command.id == id) {
             command.stop(StopCause::Cancelled, tracer);
         } else if let Some((tag, _)) = self.tag_owners.iter().find(|(_, owner)| **owner == id) {
-            procfs::kill_tagged(*tag, |pid| tracer.is_job_stopped(pid));
+            procfs::kill_tagged(*tag, tracer);
         }
     }
 
@@ -223,7 +223,11 @@ impl Supervisor {
             let is_child = has_ended && (!tracer.has_traced() || procfs::is_child_of_init(id));
             let Ok(Some(reaped)) = reap(pid) else { continue };
             if libc::WIFSTOPPED(reaped.status) {
-                stops.push((id, reaped.status));
+                // A thread stops at its exit only once, and this loop may be waiting for that exit.
+                match reaped.status >> 16 {
+                    libc::PTRACE_EVENT_EXIT => tracer.on_stop(id, reaped.status),
+                    _ => stops.push((id, reaped.status)),
+                }
                 continue;
             }
             tracer.on_exit(id);

@@ -16,6 +16,10 @@ const OPTIONS: c_int = libc::PTRACE_O_TRACECLONE
 pub enum Request {
     /// Starts to trace a thread, without stopping it.
     Seize,
+    /// The same, and it will also stop as it exits or is killed.
+    SeizeUntilExit,
+    /// Adds that stop to a tracee that is stopped.
+    StopAtExit,
     /// Makes a tracee stop soon.
     Interrupt,
     /// Leaves a tracee stopped by job control, until it gets `SIGCONT`.
@@ -30,6 +34,8 @@ pub enum Request {
 pub fn request(thread: u32, request: Request) -> Result<()> {
     let (number, data) = match request {
         Request::Seize => (libc::PTRACE_SEIZE, OPTIONS),
+        Request::SeizeUntilExit => (libc::PTRACE_SEIZE, OPTIONS | libc::PTRACE_O_TRACEEXIT),
+        Request::StopAtExit => (libc::PTRACE_SETOPTIONS, OPTIONS | libc::PTRACE_O_TRACEEXIT),
         Request::Interrupt => (libc::PTRACE_INTERRUPT, 0),
         Request::Listen => (libc::PTRACE_LISTEN, 0),
         Request::Continue(signal) => (libc::PTRACE_CONT, signal),

@@ -52,7 +52,7 @@ impl RunningCommand {
         if self.last {
             procfs::kill_all();
         } else if let Ok(tag) = self.process.tag.metadata() {
-            procfs::kill_tagged(tag.ino(), |pid| tracer.is_job_stopped(pid));
+            procfs::kill_tagged(tag.ino(), tracer);
         }
     }
 }

@@ -9,6 +9,8 @@ use fumehood_guard::pathmap::as_path;
 use fumehood_sys::signal::kill;
 use libc::{SIGCONT, SIGKILL, SIGSTOP};
 
+use crate::broker::Tracer;
+
 /// To `kill`, every process in the PID namespace but init.
 const EVERYONE: i32 = -1;
 
@@ -34,8 +36,8 @@ fn while_stopped<T>(is_job_stopped: impl Fn(u32) -> bool, work: impl FnOnce() ->
 }
 
 /// Kills every process in the UTS or time namespace with this inode. A command gets a namespace of
-/// its own, and no `setsid` or double fork leaves it. `is_job_stopped` is the tracer's.
-pub fn kill_tagged(tag: u64, is_job_stopped: impl Fn(u32) -> bool) {
+/// its own, and no `setsid` or double fork leaves it.
+pub fn kill_tagged(tag: u64, tracer: &Tracer) {
     let sweep = || {
         let is_inside = |thread: PathBuf| {
             ["ns/uts", "ns/time"]
@@ -45,6 +47,7 @@ pub fn kill_tagged(tag: u64, is_job_stopped: impl Fn(u32) -> bool) {
         let mut found = false;
         for pid in all().filter(|pid| threads(*pid).any(is_inside)) {
             found |= kill(pid, SIGKILL).is_ok();
+            tracer.release_killed(pid as u32);
         }
         found
     };
@@ -57,11 +60,11 @@ pub fn kill_tagged(tag: u64, is_job_stopped: impl Fn(u32) -> bool) {
         }
     }
     // Something forks continuously. Stop all processes, so that the sweep can catch up.
-    while_stopped(is_job_stopped, || (sweep(), sweep()));
+    while_stopped(|pid| tracer.is_job_stopped(pid), || (sweep(), sweep()));
 }
 
 /// Kills each process that has something at or below `path` open, mapped, or as its working folder.
-pub fn kill_users_of(path: &Path) {
+pub fn kill_users_of(path: &Path, tracer: &Tracer) {
     let is_user = |thread: PathBuf| {
         let mut links = entries(thread.join("fd")).chain([thread.join("cwd")]);
         let maps = fs::read(thread.join("maps")).unwrap_or_default();
@@ -70,7 +73,10 @@ pub fn kill_users_of(path: &Path) {
         links.any(|link| fs::read_link(link).is_ok_and(|it| it.starts_with(path)))
             || mapped.any(|it| as_path(it).starts_with(path))
     };
-    all().filter(|pid| threads(*pid).any(is_user)).for_each(|pid| _ = kill(pid, SIGKILL));
+    for pid in all().filter(|pid| threads(*pid).any(is_user)) {
+        let _ = kill(pid, SIGKILL);
+        tracer.release_killed(pid as u32);
+    }
 }
 
 /// The threads of all processes but init.

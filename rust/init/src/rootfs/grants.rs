@@ -15,6 +15,7 @@ use rustix::io::{self, Errno};
 use rustix::mount::{OpenTreeFlags, UnmountFlags, open_tree, unmount};
 
 use super::{COPY, Root, allow_existing, attach, copy, is_folder, make, open};
+use crate::broker::Tracer;
 use crate::failure::{Result, StepContext};
 use crate::process::procfs;
 
@@ -105,13 +106,18 @@ fn in_parent(
 
 /// Returns once no process has anything of the grant open. The guard has kept its path in place.
 /// `release` closes what init itself has open there.
-pub fn detach(path: &Path, has_mounts_below: bool, release: impl Fn()) -> Result<()> {
+pub fn detach(
+    path: &Path,
+    has_mounts_below: bool,
+    release: impl Fn(),
+    tracer: &Tracer,
+) -> Result<()> {
     // The kernel unmounts only what is not in use, and so says whether a process is left to kill.
     for attempt in (0..UNMOUNT_TRIES).take_while(|_| !has_mounts_below) {
         release();
         match unmount(path, UnmountFlags::NOFOLLOW) {
             Err(Errno::BUSY) if attempt < PATIENT_TRIES => {}
-            Err(Errno::BUSY) => procfs::kill_users_of(path),
+            Err(Errno::BUSY) => procfs::kill_users_of(path, tracer),
             unmounted => return unmounted.step_at("unmount", path),
         }
         std::thread::sleep(UNMOUNT_INTERVAL);

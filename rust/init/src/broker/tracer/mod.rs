@@ -7,6 +7,9 @@
 //!
 //! It also hands over `O_PATH` descriptors (`delivery.rs`).
 //!
+//! A traced process that has exited is hidden from its parent's `wait` until the tracer has seen it,
+//! though its pidfd is readable. Programs crash on that, so init lets go of each as it exits.
+//!
 //! A thread can have only one tracer. So init lets go of one that a debugger asks for.
 //!
 //! The tracer is init's supervisor thread, since that one waits for children. It enforces nothing.
@@ -190,8 +193,12 @@ impl Tracer {
         let (signal, event) = (libc::WSTOPSIG(status), status >> 16);
         let mut state = self.state();
         // A new thread or child first shows itself by a stop.
-        let mut tracee = state.tracees.remove(&thread).unwrap_or_default();
+        let mut tracee = state.tracees.remove(&thread).unwrap_or_else(|| {
+            let _ = ptrace::request(thread, Request::StopAtExit);
+            Tracee::default()
+        });
         let request = match event {
+            libc::PTRACE_EVENT_EXIT => Request::Detach(0),
             // An `exec` removes every handler. Another thread may have made it, and taken this id.
             libc::PTRACE_EVENT_EXEC => {
                 ptrace::former_id(thread).into_iter().for_each(|it| _ = state.tracees.remove(&it));
@@ -201,6 +208,15 @@ impl Tracer {
         };
         if ptrace::request(thread, request).is_ok() && !matches!(request, Request::Detach(_)) {
             state.tracees.insert(thread, tracee);
+        }
+    }
+
+    /// For the supervisor, so that a process which it has killed need not wait for `on_stop`.
+    pub fn release_killed(&self, process: u32) {
+        for thread in procfs::thread_ids(process) {
+            if ptrace::request(thread, Request::Detach(0)).is_ok() {
+                self.on_exit(thread);
+            }
         }
     }
 

@@ -4,7 +4,11 @@
 //! the other threads have been reaped, which for a traced thread is its tracer's job. So a second
 //! thread reaps them meanwhile. If a debugger in the sandbox fails to reap its own, that thread
 //! kills the process, since the supervisor must get back to enforcing timeouts.
+//!
+//! That `exec` would also wait for a thread that stops as it exits. So only the first thread, whose
+//! exit is the process's, is given that stop here, and it is seized last.
 
+use std::collections::HashSet;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -25,8 +29,10 @@ const MAX_PASSES: usize = 100;
 /// Returns the threads that were seized and those that were reaped. One that a debugger traces
 /// cannot be seized, and goes without.
 pub fn all_threads(process: u32, is_wanted: impl Fn(u32) -> bool) -> (Vec<u32>, Vec<u32>) {
-    let seize =
-        |thread: &u32| is_wanted(*thread) && ptrace::request(*thread, Request::Seize).is_ok();
+    let seize = |thread: &u32| {
+        let request = if *thread == process { Request::SeizeUntilExit } else { Request::Seize };
+        is_wanted(*thread) && ptrace::request(*thread, request).is_ok()
+    };
     let mut threads = Vec::from_iter(procfs::thread_ids(process));
     // The only thread waits for the broker's answer, and so is in no `exec`.
     if threads.len() == 1 {
@@ -37,14 +43,20 @@ pub fn all_threads(process: u32, is_wanted: impl Fn(u32) -> bool) -> (Vec<u32>, 
     let Ok(reaper) = thread::Builder::new().spawn(move || reap_threads(process, watched)) else {
         return Default::default();
     };
-    for _ in 0..MAX_PASSES {
-        let count = seized.len();
-        seized.extend(threads.into_iter().filter(seize).inspect(|_| _ = progress.send(())));
-        if seized.len() == count {
-            break;
+    let mut tried = HashSet::from([process]);
+    let mut seize_others = |seized: &mut Vec<u32>| {
+        for _ in 0..MAX_PASSES {
+            let count = seized.len();
+            let new = Vec::from_iter(procfs::thread_ids(process).filter(|it| tried.insert(*it)));
+            seized.extend(new.into_iter().filter(seize).inspect(|_| _ = progress.send(())));
+            if seized.len() == count {
+                break;
+            }
         }
-        threads = procfs::thread_ids(process).collect();
-    }
+    };
+    seize_others(&mut seized);
+    seized.extend(Some(process).filter(seize));
+    seize_others(&mut seized);
     drop(progress);
     (seized, reaper.join().unwrap_or_default())
 }
