@@ -125,7 +125,9 @@ class Control:
                 network = f"--network=container:{prefix}"
             order = list(TopologicalSorter(needs).static_order())
             for name in order if len(order) > 1 else ():
-                self._fill_volumes(self._image(task, name, images), _mounts(task, name, prefix, trial))
+                self._fill_volumes(
+                    self._image(task, name, images), _mounts(task, name, prefix, trial)
+                )
             for name in order:
                 for other, condition in needs[name].items():
                     self._wait(f"{prefix}-{other}", task.services[other], condition)
@@ -145,7 +147,9 @@ class Control:
         """Docker fills each volume from the images before any service starts; podman does not."""
         shared = [it for it in mounts if not re.match(r"--volume=(/|\w+-(agent-)?logs:)", it)]
         if shared:
-            self._call("podman", "run", "--rm", "--network=none", "--entrypoint=true", *shared, image)
+            self._call(
+                "podman", "run", "--rm", "--network=none", "--entrypoint=true", *shared, image
+            )
 
     def _wait(self, container: str, service: dict[str, Any], condition: str) -> None:
         if condition == "service_completed_successfully":
