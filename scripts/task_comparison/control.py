@@ -17,11 +17,13 @@ from pathlib import Path
 from secrets import token_hex
 from typing import Any
 
+from fumehood.compose import settling
 from task_comparison import outcomes
 from task_comparison.outcomes import Outcome
 from task_comparison.tasks import Build, CannotCompare, Task, pairs, words
 
 _START_SECONDS = 120
+_OPEN_LOGS = "{ [ ! -d /logs/verifier ] || chmod 777 /logs/verifier; }"
 
 
 class Control:
@@ -85,22 +87,23 @@ class Control:
             runner = [] if task.is_harbor else [task.folder / "run-tests.sh"]
             self._upload(main, "/tests", task.folder / "tests", *runner)
             script = "/tests/test.sh" if task.is_harbor else "/tests/run-tests.sh"
-            log.write_text(output := self._script(main, shell, script, task.test_seconds))
+            user = [] if task.is_harbor else ["--user=0"]
+            log.write_text(output := self._script(main, shell, script, task.test_seconds, *user))
             if not task.is_harbor:
                 return outcomes.of_tests(output)
             read = "cd /logs/verifier; cat reward.json || cat reward.txt || echo null"
             rewards = json.loads(self._call("podman", "exec", main, "sh", "-c", read))
             return outcomes.of_rewards(rewards, output)
 
-    def _script(self, container: str, shell: str, script: str, seconds: float) -> str:
+    def _script(self, container: str, shell: str, script: str, seconds: float, *flags: str) -> str:
         """A file takes the output, so that a server which the script starts can outlive it."""
-        line = f"timeout {seconds} bash {script} </dev/null >{script}.out 2>&1; cat {script}.out"
-        return self._call("podman", "exec", "--user=0", container, "bash", shell, line)
+        line = f"out=$(mktemp); timeout {seconds} bash {script} </dev/null >$out 2>&1; cat $out"
+        return self._call("podman", "exec", *flags, container, "bash", shell, line)
 
     def _upload(self, container: str, target: str, *sources: Path) -> None:
         parts = [["-C", it, "."] if it.is_dir() else ["-C", it.parent, it.name] for it in sources]
         archive = subprocess.check_output(["tar", "-c", *(it for part in parts for it in part)])
-        unpack = ["sh", "-c", f"mkdir -p {target} && tar -xoC {target}"]
+        unpack = ["sh", "-c", f"mkdir -p {target} && tar -xoC {target} && {_OPEN_LOGS}"]
         self._call("podman", "exec", "-i", "--user=0", container, *unpack, stdin=archive)
 
     @contextmanager
@@ -137,6 +140,8 @@ class Control:
                 command = [self._image(task, name, images), *words(service.get("command", []))]
                 started.append(f"{prefix}-{name}")
                 self._call("podman", "run", "-d", f"--name={started[-1]}", *flags, *command)
+            for name in order:
+                self._settle(f"{prefix}-{name}", words(task.services[name].get("command", [])))
             yield f"{prefix}-{task.main}"
         finally:
             for name in reversed(started):
@@ -150,6 +155,13 @@ class Control:
             self._call(
                 "podman", "run", "--rm", "--network=none", "--entrypoint=true", *shared, image
             )
+
+    def _settle(self, container: str, command: list[str]) -> None:
+        """The same wait as in Fumehood, or a busy machine would decide the tasks' races."""
+        if not settling.does_nothing(command):
+            with suppress(CannotCompare):
+                wait = ["timeout", "30", "sh", "-c", settling.SCRIPT]
+                self._call("podman", "exec", container, *wait)
 
     def _wait(self, container: str, service: dict[str, Any], condition: str) -> None:
         if condition == "service_completed_successfully":

@@ -227,3 +227,29 @@ def test_up_in_the_foreground(task, name):
          "  b: {image: base, command: sleep infinity}")  # fmt: skip
     result = cli("compose", "-p", name, "up", "--exit-code-from", "a")
     assert (result.returncode, result.stdout) == (4, b"a | hi\n")
+
+
+def test_settle_waits_for_a_service_that_is_still_starting(hood, task, name):
+    work = "perl -e '1 until (times)[0] > 0.8'; touch /started; sleep infinity"
+    services = {
+        "slow": {"image": "base", "command": ["sh", "-c", work]},
+        "idle": {"image": "base", "command": "sh -c 'sleep infinity'"},
+    }
+    task(json.dumps({"services": services}))
+
+    with compose.up(hood, compose.load(name=name)) as project:
+        project.settle(timeout=300)
+
+        assert len(project.sandbox("idle").processes()) == 1
+        assert project.sandbox("slow").run(["ls", "/started"]).exit_code == 0
+        project.stop(timeout=0)
+
+
+def test_settle_gives_up_on_a_service_that_is_never_idle(hood, task, name):
+    task("services: {busy: {image: base, command: perl -e '1 while 1'}}")
+
+    with compose.up(hood, compose.load(name=name)) as project:
+        project.settle(timeout=0.5)
+
+        assert project.process("busy").poll() is None
+        project.stop(timeout=0)

@@ -133,6 +133,7 @@ class FumehoodEnvironment(BaseEnvironment):
                 build_policy=Policy.from_dict(keys).protecting(self._policy),
                 progress=lambda line: self.logger.debug("%s", line),
             )
+            await self.project.settle()
         except BaseException:
             async with self._connection:
                 with suppress(fumehood.Error):

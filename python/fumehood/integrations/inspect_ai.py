@@ -176,6 +176,7 @@ class FumehoodEnvironment(SandboxEnvironment):
             sample.push_async_callback(projects.remove, hood, model.name)
             labels = _LABELS | {"task": task_name[:256]}
             project = await compose.aio.up(hood, model, publish=False, labels=labels)
+            await project.settle()
         except BaseException:
             await _close(sample)
             raise

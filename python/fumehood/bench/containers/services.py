@@ -99,6 +99,7 @@ def up(
         )
         project = compose.up(hood, model, publish=False, labels=labels, idle_timeout=IDLE_TIMEOUT)
         try:
+            project.settle()
             yield project
         finally:
             project.down(volumes=True, timeout=0)

@@ -1,6 +1,7 @@
 """A project whose services are open. The daemon's sandboxes are its only state."""
 
 import os
+import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import suppress
 from typing import Self
@@ -11,7 +12,7 @@ from fumehood.client.asynchronous.hood import Hood
 from fumehood.client.asynchronous.processes import Process
 from fumehood.client.asynchronous.sandboxes import Sandbox
 from fumehood.client.values import Chunk
-from fumehood.compose import naming
+from fumehood.compose import naming, settling
 from fumehood.compose.asynchronous import commands
 from fumehood.compose.loading import checked_name
 from fumehood.compose.status import Launch, ServiceStatus
@@ -92,6 +93,21 @@ class Project:
             )
             rows.append(status)
         return rows
+
+    async def settle(self, timeout: float = 30) -> None:
+        """Wait until the services' processes have been idle for 0.4 s, as a started server is.
+
+        Docker takes a second or more to start a task, and tasks without health checks count on
+        that. This does not wait for a service that only sleeps, or whose image has no `sh`.
+
+        Args:
+            timeout: The seconds after which it returns anyway.
+        """
+        deadline = time.monotonic() + timeout
+        for service, box in self.sandboxes.items():
+            process, left = await self.process(service), deadline - time.monotonic()
+            if process and left > 0 and not settling.does_nothing(process.argv):
+                await box.run(["sh", "-c", settling.SCRIPT], cwd="/", timeout=left)
 
     async def stop(self, *services: str, timeout: float | None = None) -> None:
         """End the services' own commands, the last first. Their sandboxes stay open.

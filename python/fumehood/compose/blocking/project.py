@@ -2,6 +2,7 @@
 """A project whose services are open. The daemon's sandboxes are its only state."""
 
 import os
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Self
@@ -12,7 +13,7 @@ from fumehood.client.blocking.hood import Hood
 from fumehood.client.blocking.processes import Process
 from fumehood.client.blocking.sandboxes import Sandbox
 from fumehood.client.values import Chunk
-from fumehood.compose import naming
+from fumehood.compose import naming, settling
 from fumehood.compose.blocking import commands
 from fumehood.compose.loading import checked_name
 from fumehood.compose.status import Launch, ServiceStatus
@@ -93,6 +94,21 @@ class Project:
             )
             rows.append(status)
         return rows
+
+    def settle(self, timeout: float = 30) -> None:
+        """Wait until the services' processes have been idle for 0.4 s, as a started server is.
+
+        Docker takes a second or more to start a task, and tasks without health checks count on
+        that. This does not wait for a service that only sleeps, or whose image has no `sh`.
+
+        Args:
+            timeout: The seconds after which it returns anyway.
+        """
+        deadline = time.monotonic() + timeout
+        for service, box in self.sandboxes.items():
+            process, left = self.process(service), deadline - time.monotonic()
+            if process and left > 0 and not settling.does_nothing(process.argv):
+                box.run(["sh", "-c", settling.SCRIPT], cwd="/", timeout=left)
 
     def stop(self, *services: str, timeout: float | None = None) -> None:
         """End the services' own commands, the last first. Their sandboxes stay open.
