@@ -445,7 +445,7 @@ class Sandbox(OverlayBase):
 
         Example:
             ```python
-            grant = await box.grant(net=["pypi.org"], ttl="5m")
+            grant = await box.grant(net=["packages.example"], ttl="5m")
             await grant.revoke()
             ```
         """

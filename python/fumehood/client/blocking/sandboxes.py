@@ -446,7 +446,7 @@ class Sandbox(OverlayBase):
 
         Example:
             ```python
-            grant = box.grant(net=["pypi.org"], ttl="5m")
+            grant = box.grant(net=["packages.example"], ttl="5m")
             grant.revoke()
             ```
         """
