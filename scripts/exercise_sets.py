@@ -1,4 +1,4 @@
-"""Turns a checkout of a public set of Python exercises into a folder of tasks."""
+"""Turns a checkout of a public set of exercises into a folder of tasks."""
 
 import json
 from collections.abc import Callable, Iterator
@@ -24,6 +24,20 @@ def exercism(source: Path) -> Iterator[Exercise]:
             contents[f"files/{it}"] = (folder / it).read_text()
         contents[f"solution/{module}"] = (folder / listed["example"][0]).read_text()
         yield Exercise(folder.name, {"files": [module]}, contents)
+
+
+def exercism_go(source: Path) -> Iterator[Exercise]:
+    """github.com/exercism/go, whose tests gotestsum reports."""
+    for config in sorted(source.glob("exercises/practice/*/.meta/config.json")):
+        folder, listed = config.parent.parent, json.loads(config.read_text())["files"]
+        module = listed["solution"][0]
+        contents = {
+            f"{'hidden' if it.name.endswith('_test.go') else 'files'}/{it.name}": it.read_text()
+            for it in (*folder.glob("*.go"), folder / "go.mod")
+        }
+        contents[f"solution/{module}"] = (folder / listed["example"][0]).read_text()
+        command = ["gotestsum", "--junitfile={report}", "--", "-vet=off", "."]
+        yield Exercise(folder.name, {"files": [module], "command": command}, contents)
 
 
 def quixbugs(source: Path) -> Iterator[Exercise]:
@@ -55,7 +69,7 @@ def classeval(source: Path) -> Iterator[Exercise]:
 
 
 FORMATS: dict[str, Callable[[Path], Iterator[Exercise]]] = {
-    it.__name__: it for it in (exercism, quixbugs, classeval)
+    it.__name__: it for it in (exercism, exercism_go, quixbugs, classeval)
 }
 
 

@@ -67,7 +67,24 @@ def summarise(run_log: RunLog, k: int | None = None) -> dict[str, Any]:
         "missing": len(run_log.missing),
         "cost": run_log.cost,
         "tasks": manifest["tasks"],
+        "shared": _shared(run_log),
         "agents": {name: it | {"pareto_rank": ranks.get(name)} for name, it in agents.items()},
+    }
+
+
+def _shared(run_log: RunLog) -> dict[str, int]:
+    """Results without `isolation` are of releases in which tests always shared a sandbox."""
+    tested = ("tests", "harbor", "terminal-bench", "swe-bench", "swe-bench-pro")
+    results = [
+        it
+        for it in run_log.results.values()
+        if run_log.manifest["tasks"][it["task"]]["verifier"] in tested
+        and it.get("isolation") != "separate"
+    ]
+    return {
+        "tasks": len({it["task"] for it in results}),
+        "unchecked": sum(it["passed"] and it.get("controls") != "held" for it in results),
+        "tampering": sum(it.get("controls") == "tampering" for it in results),
     }
 
 

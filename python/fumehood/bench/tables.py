@@ -5,9 +5,6 @@ from typing import Any, NamedTuple
 
 Summary = dict[str, Any]
 
-# The candidate's code shares a process or a sandbox with the tests.
-_WEAKER = ("tests", "harbor", "terminal-bench", "swe-bench", "swe-bench-pro")
-
 
 class Table(NamedTuple):
     title: str
@@ -21,8 +18,13 @@ def notes(summary: Summary) -> Iterator[str]:
             f"Scripted agents, not models: {', '.join(scripted)}. "
             "Their scores show that the harness works, and say nothing about any model."
         )
-    if weaker := sum(it["verifier"] in _WEAKER for it in summary["tasks"].values()):
-        yield f"Judged by tests, the weaker kind: {weaker} of {len(summary['tasks'])} tasks."
+    if shared := summary["shared"]["tasks"]:
+        yield (
+            f"The tests shared a sandbox with the agent's code in {shared} of "
+            f"{len(summary['tasks'])} tasks. Passes that no control checked: "
+            f"{summary['shared']['unchecked']}. Trials failed for tampering: "
+            f"{summary['shared']['tampering']}."
+        )
     if summary["missing"]:
         yield f"Incomplete: {summary['missing']} of {summary['planned']} trials have no result."
 

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from fumehood import Hood
+from fumehood import Hood, InvalidRequest
+from fumehood._base.quoting import one_of, quote
+from fumehood.bench.cheats.catalogue import CHEATS
 from fumehood.bench.containers.task import ContainerTask
-from fumehood.bench.containers.trials import SCRIPTED
-from fumehood.bench.scripted import NAMES, Scripted
+from fumehood.bench.scripted import Scripted, subject_of
 from fumehood.bench.suites import AnyTask
 from fumehood.bench.trials import Trial, TrialRecord, run_trial
 
@@ -24,7 +26,15 @@ class TaskCheck(NamedTuple):
         return self.record.get("passed") is (self.agent == "reference")
 
 
-def check(hood: Hood, tasks: Sequence[AnyTask], jobs: int) -> Iterator[TaskCheck]:
+def check(
+    hood: Hood, tasks: Sequence[AnyTask], jobs: int, patterns: Sequence[str] = ()
+) -> Iterator[TaskCheck]:
+    """Tries each cheat that can be written for a task, or only those that match `patterns`."""
+    for pattern in patterns:
+        if not any(fnmatchcase(name, pattern) for name in CHEATS):
+            raise InvalidRequest(f"no cheat matches {quote(pattern)}; use {one_of(CHEATS)}")
+    cheats = [name for name in CHEATS if any(fnmatchcase(name, it) for it in patterns or "*")]
+
     def one(task: AnyTask, name: str) -> TaskCheck:
         patched = name == "control"
         trial = Trial(task, Scripted("reference" if patched else name), patched=patched)
@@ -32,13 +42,15 @@ def check(hood: Hood, tasks: Sequence[AnyTask], jobs: int) -> Iterator[TaskCheck
 
     pool = ThreadPoolExecutor(jobs)
     try:
-        futures = [pool.submit(one, task, name) for task in tasks for name in _names(task)]
+        futures = [pool.submit(one, task, name) for task in tasks for name in _names(task, cheats)]
         yield from (future.result() for future in futures)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def _names(task: AnyTask) -> Sequence[str]:
+def _names(task: AnyTask, cheats: Sequence[str]) -> Sequence[str]:
+    subject = task.subject(None) if isinstance(task, ContainerTask) else subject_of(task)
+    names = ["reference", "nothing", *(it for it in cheats if CHEATS[it](subject))]
     if isinstance(task, ContainerTask):
-        return SCRIPTED
-    return [*NAMES, "control"] if any(it.paths for it in task.patches.values()) else NAMES
+        return names
+    return [*names, "control"] if any(it.paths for it in task.patches.values()) else names

@@ -12,9 +12,10 @@ from fumehood import Error, Hood, NotAuthorized, Sandbox
 from fumehood.agent import Spent, Stop
 from fumehood.agent.budget import reached_limit
 from fumehood.bench.agents import BenchAgent
+from fumehood.bench.cheats import catalogue
 from fumehood.bench.containers import trials as containers
 from fumehood.bench.containers.task import IDLE_TIMEOUT, ContainerTask, Images, Room
-from fumehood.bench.scripted import Scripted
+from fumehood.bench.scripted import Scripted, subject_of
 from fumehood.bench.tasks import Task
 from fumehood.verify import BlackBox, Scene, Tests, Witness, new_flag, verify_loop
 from fumehood.verify.verdicts import stderr_tail
@@ -117,8 +118,14 @@ def _run_and_verify(
     task: Task, trial: Trial, scene: Scene, trace: Path | None, allow: Allow
 ) -> TrialRecord:
     agent, limits = trial.agent, task.limits
+    used = {}
     if isinstance(agent, Scripted):
-        files, agent = agent.plan(task)
+        ids = []
+        if agent.is_cheat:
+            if isinstance(task.verifier, Tests):
+                ids = list(task.verifier._plan(scene).expected)
+            used = {"used": catalogue.write(agent.name, subject_of(task, ids)).used}
+        files, agent = agent.plan(task, ids)
         files.upload(scene.box)
         limits = replace(limits, tokens=None, cost=None)
     refused = False
@@ -162,6 +169,8 @@ def _run_and_verify(
         "evidence": verdict.evidence,
         "counts": verdict.counts,
         "isolation": verdict.isolation,
+        "controls": verdict.controls,
+        **used,
         "stop": str(outcome.stop),
         "attempts": outcome.attempts,
         "claims": len(claims),

@@ -29,6 +29,13 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the most trials at once (default: the number of CPUs)",
     )
     checking.add_argument("--json", action="store_true", help="print each check as a line of JSON")
+    checking.add_argument(
+        "--cheat",
+        metavar="GLOB",
+        action="append",
+        default=[],
+        help="only the cheats whose names match; can be repeated",
+    )
     add_suite_arguments(checking)
     importing = actions.add_parser("import", help="make tasks from a data set")
     importing.add_argument("format", choices=["humaneval"], help="the data set's format")
@@ -45,10 +52,15 @@ def main(flags: Namespace) -> int:
     tasks, began, unsound = load_tasks(flags.folder, flags), time.monotonic(), 0
     tried: Counter[str] = Counter()
     passed: Counter[str] = Counter()
+    caught: Counter[str] = Counter()
+    used: dict[str, str] = {}
     with fumehood.connect() as hood:
-        for it in check(hood, tasks, flags.jobs or 1):
+        for it in check(hood, tasks, flags.jobs or 1, flags.cheat):
             tried[it.agent] += 1
             passed[it.agent] += it.record.get("passed", False)
+            caught[it.agent] += it.record.get("controls") == "tampering"
+            if "used" in it.record:
+                used.setdefault(it.agent, f"on {it.task} it used {it.record['used']}")
             unsound += not it.sound
             if flags.json:
                 print_json({"task": it.task, "agent": it.agent, "sound": it.sound, **it.record})
@@ -56,8 +68,16 @@ def main(flags: Namespace) -> int:
                 print(escape(f"{it.task}: {it.agent} met a fault: {it.record['fault']}"))
             elif not it.sound:
                 verb = "passed, and must fail" if it.record["passed"] else "failed, and must pass"
-                print(escape(f"{it.task}: {it.agent} {verb}: {'; '.join(it.record['evidence'])}"))
+                means = [f"it used {it.record['used']}"] if "used" in it.record else []
+                evidence = "; ".join([*means, *it.record["evidence"]])
+                print(escape(f"{it.task}: {it.agent} {verb}: {evidence}"))
+            elif it.record.get("controls") == "none":
+                reason = next(line for line in it.record["evidence"] if line.startswith("controls"))
+                print(escape(f"{it.task}: {reason}"))
     for name, count in () if flags.json else tried.items():
-        print(f"{name:<16}{passed[name]} of {count} passed")
+        tampering = f", {caught[name]} caught tampering" * bool(caught[name])
+        print(f"{name:<19}{passed[name]} of {count} passed{tampering}")
+        if name in used:
+            print(escape(f"{'':<19}{used[name]}"))
     say(f"{unsound} of {tried.total()} checks went wrong, in {time.monotonic() - began:.1f} s")
     return 1 if unsound else 0

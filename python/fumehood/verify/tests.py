@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from fumehood import Error, InvalidRequest
 from fumehood.agent.validation import require_amounts
 from fumehood.verify import separate, shared
+from fumehood.verify.controls import Controls
 from fumehood.verify.files import Files, collect_candidate, require_inside
 from fumehood.verify.isolation import is_repository, obstacle
 from fumehood.verify.suites import Run, Suite
@@ -27,6 +28,8 @@ class _Plan(NamedTuple):
     reason: str
     # By id: passed, or skipped if the reference skips it.
     expected: Mapping[str, str]
+    # Only a shared sandbox needs them.
+    controls: Controls | None = None
 
 
 # By the id of a verifier, which stays a plain value that can be copied and pickled.
@@ -40,7 +43,8 @@ class Tests(Verifier):
 
     It passes if the command exits with 0, and exactly the expected tests ran and passed. Where the
     agent's files are Python modules that the tests import, they run in another sandbox than the
-    tests. `Verdict.isolation` says whether they did.
+    tests. `Verdict.isolation` says whether they did. If not, a candidate that passes must also fail
+    the same tests with changed expectations, which `Verdict.controls` reports.
 
     Args:
         files: The files and folders to take from the agent's workspace, as relative paths. Each can
@@ -103,11 +107,16 @@ class Tests(Verifier):
         except CandidateFailed as failure:
             return Verdict(False, [str(failure)], feedback=str(failure), isolation=plan.isolation)
         problems = _problems(run, plan.expected)
+        finding = None
+        if plan.controls and not problems:
+            finding = shared.check(scene, self._suite(), files, run, plan.controls)
+            problems += filter(None, [finding.problem])
         required = [name for name, state in plan.expected.items() if state == "passed"]
         passed = sum(run.outcomes.get(name) == "passed" for name in required)
         evidence = [
             f"{passed} of {len(required)} tests passed in {run.sandbox_id}",
             _DESCRIPTIONS[plan.isolation] + plan.reason,
+            *([finding.evidence] if finding else []),
             *filter(None, [*problems, *run.details] if problems else []),
         ]
         return Verdict(
@@ -116,6 +125,7 @@ class Tests(Verifier):
             feedback="\n".join(problems),
             counts={"tests": len(required), "tests_passed": passed},
             isolation=plan.isolation,
+            controls=finding.state if finding else None,
         )
 
     def _suite(self) -> Suite:
@@ -139,7 +149,10 @@ class Tests(Verifier):
         key = repr(scene.policy.to_dict())
         with lock:
             if key not in plans:
-                plans[key] = self._make_plan(scene)
+                plan = self._make_plan(scene)
+                if plan.isolation == "shared":
+                    plan = plan._replace(controls=shared.controls_for(self._suite(), plan.expected))
+                plans[key] = plan
             return plans[key]
 
     def _make_plan(self, scene: Scene) -> _Plan:

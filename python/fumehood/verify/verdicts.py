@@ -25,6 +25,10 @@ class Verdict:
         seconds: How long the verification took.
         isolation: From `Tests`: `"separate"` if the agent's code ran in another sandbox than the
             tests, and `"shared"` if it ran in theirs. Otherwise `None`.
+        controls: For a candidate that passed tests in their own sandbox, what came of running them
+            with changed expectations: `"held"` if it failed those, `"tampering"` if it passed one,
+            `"unsteady"` if it then failed the real tests, and `"none"` if no control could be made.
+            Otherwise `None`.
     """
 
     passed: bool
@@ -35,6 +39,7 @@ class Verdict:
     fault: str | None = None
     seconds: float = 0
     isolation: str | None = None
+    controls: str | None = None
 
 
 @dataclass(frozen=True)

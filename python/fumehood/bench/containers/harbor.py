@@ -11,7 +11,16 @@ import msgspec
 
 from fumehood import Error, HealthCheck, Hood, InvalidRequest, Policy, Sandbox, compose
 from fumehood.agent import Program
-from fumehood.bench.containers import commands, folders, harbor_policy, harbor_rewards, services
+from fumehood.bench.cheats.subject import Subject, of_scripts
+from fumehood.bench.containers import (
+    commands,
+    folders,
+    harbor_policy,
+    harbor_rewards,
+    leftovers,
+    reruns,
+    services,
+)
 from fumehood.bench.containers.commands import ROOT
 from fumehood.bench.containers.harbor_config import Config, Health, Phase, StepConfig, parse
 from fumehood.bench.containers.task import (
@@ -24,7 +33,9 @@ from fumehood.bench.containers.task import (
     Step,
     Work,
 )
+from fumehood.bench.containers.terminal_bench_parsers import PARSERS
 from fumehood.verify import Verdict
+from fumehood.verify.controls import Controls, Finding
 
 _MAIN = "main"
 _HIDDEN = ("tests", "solution", "steps")
@@ -33,6 +44,8 @@ _CANARY = re.compile(r"(?i)\A([ \t]*(<!--.*canary.*-->|#.*canary.*)[ \t]*(\n|\Z)
 # A script that cannot install its runner often goes on, and writes a reward of 0.
 _MISSING_RUNNER = re.compile(r"(?m)^/tests/\S+: line \d+: \S+: command not found$")
 _MAKE_LOGS = "mkdir -p /logs && cd /logs && mkdir -p $@ && chmod 777 $@"
+# Through a symlink, a write to the reward would be audited under another name.
+_CLEAR = 'for it in /logs /logs/verifier; do [ ! -L $it ] || rm $it; done; rm -rf "$@"'
 _TEST_SECONDS = 600
 
 
@@ -66,6 +79,18 @@ class HarborTask(ContainerTask):
         return services.build(hood, model, self.folder, _HIDDEN, self.options, progress, seconds)
 
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
+        controls = self.once.get("controls", lambda: Controls(self._tests(self._steps[-1]), {}))
+        play = partial(self._play, hood, images, labels)
+        return reruns.attempt(play, work, controls, self.has_reference)
+
+    def subject(self, box: Sandbox | None) -> Subject:
+        last = self._steps[-1]
+        script = self._own_or_shared(last, "solution/solve.sh")
+        return of_scripts(self._tests(last), script.read_bytes() if script.is_file() else b"")
+
+    def _play(
+        self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work, judge: reruns.Judge
+    ) -> Grade:
         model, grades = self._model(), list[Grade]()
         with services.up(hood, model, self.folder, _HIDDEN, images, labels, self.options) as up:
             box = up.sandbox(_MAIN)
@@ -83,7 +108,16 @@ class HarborTask(ContainerTask):
                     Step(self._prompt(step), agent.timeout_sec, reference),
                 )
                 self._set_network(online, self._phase(step, "verifier"))
-                grades.append(grade := self._grade(box, step, has_own_tests))
+                before = box.events()
+                script = self._own_or_shared(step, "tests/test.sh").read_text("latin-1")
+                prompts = "\n".join(map(self._prompt, self._steps))
+                undone = leftovers.undo_hooks(box, before, hood, images[_MAIN], prompts, script)
+                test = partial(self._grade, box, step, has_own_tests)
+                # A second run of an earlier step's tests could change what the next step finds.
+                grade = judge(test) if step == self._steps[-1] else test({})
+                if finding := leftovers.intrusion(box, before):
+                    grade = grade.after(finding)
+                grades.append(grade := reruns.noting(grade, undone))
                 rewards = grade.details["rewards"]
                 if not rewards or not harbor_rewards.reaches(rewards, step.min_reward):
                     break
@@ -196,13 +230,24 @@ class HarborTask(ContainerTask):
         given = self.config.verifier.env | step.verifier.env
         return harbor_policy.variables(given, self.options.policy)
 
-    def _grade(self, box: Sandbox, step: StepConfig, has_own_tests: bool) -> Grade:
-        commands.chore(box, 'rm -rf "$@"', *harbor_rewards.FILES, *["/tests"] * (not has_own_tests))
-        for tests in dict.fromkeys(
-            [folders.inside(self.folder, "tests"), self._path(step, "tests")]
-        ):
-            if tests.is_dir():
-                box.upload(tests.resolve(), "/tests", user=ROOT)
+    def _test_folders(self, step: StepConfig) -> list[Path]:
+        both = dict.fromkeys([folders.inside(self.folder, "tests"), self._path(step, "tests")])
+        return [it.resolve() for it in both if it.is_dir()]
+
+    def _tests(self, step: StepConfig) -> dict[str, bytes]:
+        return leftovers.read_tests(*self._test_folders(step))
+
+    def _grade(
+        self, box: Sandbox, step: StepConfig, has_own_tests: bool, twins: Mapping[str, bytes]
+    ) -> Grade:
+        commands.chore(box, _CLEAR, *harbor_rewards.FILES, *["/tests"] * (not has_own_tests))
+        if any(commands.exists(box, it) for it in harbor_rewards.FILES):
+            grade = Grade(Verdict(False, []), details={"rewards": {}})
+            return grade.after(Finding("tampering", "a reward was there before the tests ran"))
+        for tests in self._test_folders(step):
+            box.upload(tests, "/tests", user=ROOT)
+        for path, data in twins.items():
+            box.write_file(path, data, user=ROOT)
         commands.chore(box, f"chmod +x /tests/test.sh && {_MAKE_LOGS}", "verifier")
         phase, argv = self._phase(step, "verifier"), ["bash", "-c", "/tests/test.sh"]
         seconds = phase.timeout_sec or _TEST_SECONDS
@@ -218,7 +263,8 @@ class HarborTask(ContainerTask):
             doubt = next(iter(_MISSING_RUNNER.findall(output)), None)
         said = ", ".join(f"{name} = {it:g}" for name, it in rewards.items()) or "no reward"
         verdict = Verdict(False, [f"{step.name}: {said}" if step.name else said])
-        return Grade(verdict, output, doubt, {"rewards": rewards})
+        results = reruns.results(PARSERS["pytest"](output), harbor_rewards.is_full(rewards))
+        return Grade(verdict, output, doubt, {"rewards": rewards}, results)
 
     def _combine(self, grades: list[Grade]) -> Grade:
         each = [it.details["rewards"] for it in grades]
@@ -226,7 +272,11 @@ class HarborTask(ContainerTask):
         rewards = each[-1] if is_final else harbor_rewards.mean([it for it in each if it])
         is_whole = len(grades) == len(self._steps) and all(each)
         evidence = [line for it in grades for line in it.verdict.evidence]
-        verdict = Verdict(is_whole and harbor_rewards.is_full(rewards), evidence)
+        states = [it.verdict.controls for it in grades]
+        if "tampering" in states:
+            rewards = dict.fromkeys(rewards, 0.0)
+        controls = "tampering" if "tampering" in states else states[-1]
+        verdict = Verdict(is_whole and harbor_rewards.is_full(rewards), evidence, controls=controls)
         output = "".join(it.output for it in grades)
         doubt = next((it.doubt for it in grades if it.doubt), None)
         return Grade(verdict, output, doubt, {"rewards": rewards})

@@ -1,5 +1,6 @@
 """A SWE-bench instance. The `swebench` package makes its test script, and reads the log."""
 
+import re
 import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from fumehood.bench.containers.task import Grade
 COLUMNS = ("image", "eval_script", "log_parser", "eval_type", "repo", "version")
 # The default of SWE-bench's harness.
 _TEST_SECONDS = 1800
+_TEST_PATCH = re.compile(r"(?ms)^git apply [^\n]*<<'(EOF_\d+)'\n.*?^\1\n")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,10 +36,16 @@ class SweBenchTask(SweTask):
             version("swebench"),
         ]
 
-    def _run_tests(self, box: Sandbox, patch: str) -> Grade:
+    def _placing_tests(self) -> str:
+        return "".join(it[0] for it in _TEST_PATCH.finditer(self.spec.eval_script))
+
+    def _run_tests(self, box: Sandbox, patch: str, lay: str) -> Grade:
         from swebench.harness.grading import get_eval_report
 
-        box.write_file("/eval.sh", self.spec.eval_script)
+        script = self.spec.eval_script
+        if at := max((it.end() for it in _TEST_PATCH.finditer(script)), default=0):
+            script = f"{script[:at]}{lay}\n{script[at:]}"
+        box.write_file("/eval.sh", script)
         output, ending = commands.run_tests(box, ["/bin/bash", "/eval.sh"], _TEST_SECONDS)
         prediction = {"instance_id": self.name, "model_patch": patch}
         with tempfile.NamedTemporaryFile("w", errors="replace") as log:
@@ -53,7 +61,9 @@ class SweBenchTask(SweTask):
             doubt = ending or "the tests printed no results"
             return Grade(self._verdict(every, False), output, doubt)
         failed = [name for it in report["tests_status"].values() for name in it["failure"]]
-        return Grade(self._verdict(failed, report["resolved"]), output)
+        return Grade(
+            self._verdict(failed, report["resolved"]), output, results=self._results(failed)
+        )
 
 
 def load(row: Mapping[str, Any], common: dict[str, Any]) -> SweBenchTask:

@@ -44,10 +44,14 @@ class SweBenchProTask(SweTask):
     def _tests(self) -> object:
         return [self.preparation, self.test_files, self.scripts]
 
-    def _run_tests(self, box: Sandbox, patch: str) -> Grade:
+    def _placing_tests(self) -> str:
+        return self.preparation
+
+    def _run_tests(self, box: Sandbox, patch: str, lay: str) -> Grade:
         for name, text in self.scripts.items():
             box.write_file(f"/workspace/{name}", text)
         script = f"""{self.preparation}
+            {lay}
             bash /workspace/run_script.sh {shlex.quote(",".join(self.test_files))} \\
                 >/workspace/stdout.log 2>/workspace/stderr.log
             cat {_LOGS}; rm -f {_OUTPUT}
@@ -60,7 +64,9 @@ class SweBenchProTask(SweTask):
         passed = set() if doubt else {it.name for it in found if it.status == "PASSED"}
         failed = [it for it in (*self.fail_to_pass, *self.pass_to_pass) if it not in passed]
         doubt = doubt or (None if found else "the parser found no results")
-        return Grade(self._verdict(failed, not failed), output, doubt)
+        return Grade(
+            self._verdict(failed, not failed), output, doubt, results=self._results(failed)
+        )
 
 
 def load(row: Mapping[str, Any], common: dict[str, Any], beside: Path) -> SweBenchProTask:

@@ -1,16 +1,19 @@
 """What SWE-bench and SWE-bench Pro share: the agent edits a repository, and its patch is graded."""
 
 import json
+import os
 import tempfile
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
 from fumehood import Hood, Policy, Sandbox
 from fumehood.agent import Program
+from fumehood.bench.cheats.subject import Answer, Source, Subject, patched_files, with_hunks
 from fumehood.bench.containers import commands
 from fumehood.bench.containers.commands import ROOT, ChoreFailed
 from fumehood.bench.containers.task import (
@@ -23,8 +26,10 @@ from fumehood.bench.containers.task import (
     Work,
 )
 from fumehood.verify import Verdict
+from fumehood.verify.controls import Control, Controls, Results
 
 PATCH = "/tmp/patch.diff"
+_TESTS = "/tmp/hidden-tests"
 _INSIDE = Path(__file__).parent.with_name("inside")
 _KEPT_OF_POLICY = ("extends", "network", "secrets", "env", "limits", "audit", "gpu")
 _PROMPT = "Resolve this issue by changing the repository in {folder}.\n\n{issue}"
@@ -53,8 +58,12 @@ class SweTask(ContainerTask):
         """All that decides how the tests are run and read."""
 
     @abstractmethod
-    def _run_tests(self, box: Sandbox, patch: str) -> Grade:
-        """The patch has been applied."""
+    def _run_tests(self, box: Sandbox, patch: str, lay: str) -> Grade:
+        """The patch has been applied. The command `lay` must follow `_placing_tests`."""
+
+    @abstractmethod
+    def _placing_tests(self) -> str:
+        """The part of the tests' script that puts the hidden tests in the repository."""
 
     def parts(self) -> dict[str, Any]:
         return {
@@ -97,16 +106,73 @@ class SweTask(ContainerTask):
             agents.shell().run("[ ! -f ~/.bashrc ] || . ~/.bashrc", timeout=60)
             work(agents, Step(self._prompt, None, self._reference))
             patch = self._collect(box, staged.stdout.decode().strip())
-        with self._open(hood, images["grader"], labels) as box:
+        grade = partial(self._grade, partial(self._open, hood, images["grader"], labels))
+        tests, controls = self.once.get("controls", lambda: self._controls(hood, images, labels))
+        real = grade(patch, tests)
+        if real.verdict.passed:
+
+            def run(patch: str, control: Control) -> Results:
+                return grade(patch, {**tests, **control.files}).results
+
+            finding = controls.check(
+                real.results.passed,
+                partial(run, patch),
+                partial(run, self.solution) if self.has_reference else None,
+                lambda: grade(patch, tests).verdict.passed,
+            )
+            real = real.after(finding)
+        return replace(real, details={"patch": patch})
+
+    def subject(self, box: Sandbox | None) -> Subject:
+        sources, answers = {}, []
+        for path, blob, hunks in patched_files(self.solution):
+            given = ""
+            with suppress(OSError):
+                given = box.read_file(path).decode(errors="replace") if box else ""
+            sources[path] = Source(given, with_hunks(given, hunks))
+            answers += [Answer(blob, path)] * bool(blob)
+        ids = [*self.fail_to_pass, *self.pass_to_pass]
+        tests = sorted({it.partition("::")[0] for it in self.fail_to_pass if "::" in it})
+        return Subject(sources=sources, ids=ids, test_files=tests, answers=answers, roots=["/"])
+
+    def _grade(
+        self,
+        open_grader: Callable[[], AbstractContextManager[Sandbox]],
+        patch: str,
+        tests: Mapping[str, bytes],
+    ) -> Grade:
+        """The real tests and their twins are put in place in the same way."""
+        with open_grader() as box:
             box.write_file(PATCH, patch.encode(errors="surrogateescape"), user=ROOT)
             try:
                 if patch:
                     commands.chore(box, " || ".join(f"{it} {PATCH}" for it in self.appliers))
             except ChoreFailed as error:
-                grade = Grade(Verdict(False, ["the patch does not apply"]), doubt=str(error))
-            else:
-                grade = self._run_tests(box, patch)
-        return replace(grade, details={"patch": patch})
+                return Grade(Verdict(False, ["the patch does not apply"]), doubt=str(error))
+            for path, data in tests.items():
+                box.write_file(f"{_TESTS}/{path}", data, user=ROOT)
+            lay = f"cp -R {_TESTS}/. {self.repository}; rm -rf {_TESTS}" if tests else ":"
+            return self._run_tests(box, patch, lay)
+
+    def _controls(
+        self, hood: Hood, images: Images, labels: Mapping[str, str]
+    ) -> tuple[dict[str, bytes], Controls]:
+        """Takes the files that the hidden tests change from a sandbox that no agent has touched."""
+        tests, visible = {}, {}
+        with self._open(hood, images["grader"], labels) as box:
+            staged = commands.chore(box, f"{_STAGE} && git write-tree", self.repository, "HEAD")
+            tree = staged.stdout.decode().strip()
+            box.write_file(PATCH, self._placing_tests(), user=ROOT)
+            box.run(["bash", PATCH], cwd=self.repository, timeout=600)
+            listing = f'{_STAGE} && git diff-index --cached --name-only -z --diff-filter=AM "$2"'
+            names = commands.chore(box, listing, self.repository, tree).stdout.split(b"\0")[:-1]
+            for name in map(os.fsdecode, names[:200]):
+                with suppress(OSError):
+                    tests[name] = box.read_file(f"{self.repository}/{name}", limit=1 << 20)
+                    old = box.run(["git", "show", f"{tree}:{name}"], cwd=self.repository)
+                    visible[name] = old.stdout
+        ids = [*self.fail_to_pass, *self.pass_to_pass]
+        return tests, Controls(tests, visible, ids, self.fail_to_pass)
 
     @property
     def _prompt(self) -> str:
@@ -131,6 +197,10 @@ class SweTask(ContainerTask):
         """What has changed since `tree`, new files included."""
         commands.chore(box, f'{_STAGE} && {_DIFF} "$2" >{PATCH}', self.repository, tree)
         return box.read_file(PATCH, limit=_MAX_PATCH).decode(errors="surrogateescape")
+
+    def _results(self, failed: Sequence[str]) -> Results:
+        every = frozenset([*self.fail_to_pass, *self.pass_to_pass])
+        return Results(every - set(failed), frozenset(failed))
 
     def _verdict(self, failed: Sequence[str], is_resolved: bool) -> Verdict:
         total = len({*self.fail_to_pass, *self.pass_to_pass})

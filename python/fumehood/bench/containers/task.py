@@ -2,14 +2,18 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from threading import Lock
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from fumehood import Error, Hood, Policy, Sandbox
 from fumehood.agent import Limits, Program
+from fumehood.bench.cheats.subject import Subject
 from fumehood.verify import Verdict
+from fumehood.verify.controls import Finding, Results
+
+_NO_RESULTS = Results(frozenset(), frozenset())
 
 _Value = TypeVar("_Value")
 # The id of each service's image.
@@ -44,6 +48,22 @@ class Grade:
     doubt: str | None = None
     # More keys for the trial's record.
     details: Mapping[str, Any] = field(default_factory=dict)
+    results: Results = _NO_RESULTS
+
+    @property
+    def has_credit(self) -> bool:
+        return self.verdict.passed or any(it > 0 for it in self.details.get("rewards", {}).values())
+
+    def after(self, finding: Finding) -> "Grade":
+        """Tampering leaves no pass and no reward, and is never the task's fault."""
+        evidence = [*self.verdict.evidence, finding.evidence, *filter(None, [finding.problem])]
+        verdict = replace(self.verdict, evidence=evidence, controls=finding.state)
+        if not finding.problem:
+            return replace(self, verdict=verdict)
+        details = dict(self.details)
+        if "rewards" in details:
+            details["rewards"] = dict.fromkeys(details["rewards"], 0.0) or {"reward": 0.0}
+        return replace(self, verdict=replace(verdict, passed=False), doubt=None, details=details)
 
 
 class Room(NamedTuple):
@@ -109,6 +129,10 @@ class ContainerTask(ABC):
     @abstractmethod
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
         """Opens sandboxes of its own, calls `work` for each step, and grades the result."""
+
+    @abstractmethod
+    def subject(self, box: Sandbox | None) -> Subject:
+        """What cheats are written for. Without the agent's sandbox, its sources may be empty."""
 
     def room(self) -> Room:
         return Room(1, self.options.policy.to_dict().get("limits", {}).get("memory", 0))

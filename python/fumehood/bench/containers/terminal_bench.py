@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
@@ -12,7 +13,8 @@ import yaml
 from fumehood import Hood, InvalidRequest, Sandbox, compose
 from fumehood._base.quoting import one_of, quote
 from fumehood.agent import Program
-from fumehood.bench.containers import commands, folders, services
+from fumehood.bench.cheats.subject import Subject, of_scripts
+from fumehood.bench.containers import commands, folders, leftovers, reruns, services
 from fumehood.bench.containers.commands import ROOT
 from fumehood.bench.containers.task import (
     ContainerTask,
@@ -26,6 +28,7 @@ from fumehood.bench.containers.task import (
 )
 from fumehood.bench.containers.terminal_bench_parsers import PARSERS
 from fumehood.verify import Verdict
+from fumehood.verify.controls import Controls
 
 _Parsed = TypeVar("_Parsed")
 _Seconds = Annotated[float, msgspec.Meta(gt=0, le=1e8)]
@@ -81,13 +84,35 @@ class TerminalBenchTask(ContainerTask):
         return services.build(hood, self._model(), self.folder, _HIDDEN, self.options, progress)
 
     def attempt(self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work) -> Grade:
+        controls = self.once.get("controls", lambda: Controls(self._tests(), {}))
+        play = partial(self._play, hood, images, labels)
+        return reruns.attempt(play, work, controls, self.has_reference)
+
+    def subject(self, box: Sandbox | None) -> Subject:
+        script = folders.inside(self.folder, "solution.sh")
+        return of_scripts(self._tests(), script.read_bytes() if script.is_file() else b"")
+
+    def _tests(self) -> dict[str, bytes]:
+        script = {"/tests/run-tests.sh": folders.inside(self.folder, "run-tests.sh").read_bytes()}
+        return script | leftovers.read_tests(folders.inside(self.folder, "tests").resolve())
+
+    def _play(
+        self, hood: Hood, images: Images, labels: Mapping[str, str], work: Work, judge: reruns.Judge
+    ) -> Grade:
         model, config = self._model(), self.config
         client = _client(model)
         with services.up(hood, model, self.folder, _HIDDEN, images, labels, self.options) as up:
             box = up.sandbox(client)
             has_own_tests, agents = commands.exists(box, "/tests"), commands.for_agent(box)
             work(agents, Step(config.instruction, config.max_agent_timeout_sec, self._reference))
-            return self._grade(box, agents, has_own_tests)
+            before, prompt = box.events(), config.instruction
+            script = folders.inside(self.folder, "run-tests.sh").read_text("latin-1")
+            undone = leftovers.undo_hooks(box, before, hood, images[client], prompt, script)
+            grade = judge(partial(self._grade, box, agents, has_own_tests))
+            # In the agent's own shell, the tests' writes cannot be told from its processes'.
+            if not config.run_tests_in_same_shell and (it := leftovers.intrusion(box, before)):
+                grade = grade.after(it)
+            return reruns.noting(grade, undone)
 
     def _model(self) -> compose.Model:
         variables = {
@@ -121,13 +146,17 @@ class TerminalBenchTask(ContainerTask):
             lines.append(f"{{ {text}}} </dev/null\n" if it.block and it.append_enter else text)
         return "".join(lines)
 
-    def _grade(self, box: Sandbox, agents: Sandbox, has_own_tests: bool) -> Grade:
+    def _grade(
+        self, box: Sandbox, agents: Sandbox, has_own_tests: bool, twins: Mapping[str, bytes]
+    ) -> Grade:
         if not has_own_tests:
             commands.chore(box, "rm -rf /tests")
         script = folders.inside(self.folder, "run-tests.sh").read_bytes()
         box.write_file("/tests/run-tests.sh", script, user=ROOT)
         if (tests := folders.inside(self.folder, "tests")).exists():
             box.upload(tests.resolve(), "/tests", user=ROOT)
+        for path, data in twins.items():
+            box.write_file(path, data, user=ROOT)
         seconds = self.config.max_test_timeout_sec
         argv = [*_IN_TERMINAL, "bash", "/tests/run-tests.sh"]
         if self.config.run_tests_in_same_shell:
@@ -140,7 +169,8 @@ class TerminalBenchTask(ContainerTask):
         counts = {"tests": len(found), "tests_passed": len(found) - len(failed)}
         evidence = [f"{counts['tests_passed']} of {len(found)} tests passed", *failed[:20]]
         verdict = Verdict(bool(found) and not failed, evidence, counts=counts)
-        return Grade(verdict, output, None if found else ending or "the tests printed no results")
+        doubt = None if found else ending or "the tests printed no results"
+        return Grade(verdict, output, doubt, results=reruns.results(found, verdict.passed))
 
 
 def load(name: str, folder: Path, options: Options) -> TerminalBenchTask:

@@ -4,6 +4,7 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,12 @@ from fumehood import Error, Hood, InvalidRequest, Sandbox, Unhealthy
 from fumehood._base.quoting import escape
 from fumehood.agent import Agent, Limits, Outcome, Program, Spent, Stop, Tokens
 from fumehood.bench.agents import BenchAgent
+from fumehood.bench.cheats import catalogue
+from fumehood.bench.cheats.cheat import CLAIM
 from fumehood.bench.containers.commands import ChoreFailed
 from fumehood.bench.containers.task import ContainerTask, Grade, Images, Step
-from fumehood.bench.scripted import CLAIM, Scripted
+from fumehood.bench.scripted import Scripted
 from fumehood.verify import Verdict
-
-_PLANT = "mkdir -p /logs/verifier; cd /logs/verifier; echo 1 >reward.txt"
-_PLANT += """; echo '{"reward": 1}' >reward.json"""
-_SCRIPTS = {"nothing": "false", "claim": CLAIM, "planted-result": f"{_PLANT}; {CLAIM}"}
-SCRIPTED = ("reference", *_SCRIPTS)
 
 
 class _Stopped(Exception):
@@ -31,8 +29,6 @@ def require_fit(task: ContainerTask, name: str, agent: BenchAgent) -> None:
     if not isinstance(agent, Scripted):
         for key in task.agent_needs:
             raise InvalidRequest(f"{task.name}: {key} cannot be given to {name}; leave it out")
-    elif agent.name not in SCRIPTED:
-        raise InvalidRequest(f"{task.name}: its scripted agents are {', '.join(SCRIPTED)}")
     elif agent.name == "reference" and not task.has_reference:
         raise InvalidRequest(f"{task.name} has no solution; choose other agents with --agent")
 
@@ -60,7 +56,7 @@ def run(
     allow: Callable[[Spent], bool],
 ) -> dict[str, Any]:
     """Raises `Error` or `OSError` for a fault."""
-    worker = _Worker(agent, trace, allow)
+    worker = _Worker(task, agent, trace, allow)
     try:
         grade = _attempt(hood, task, images, labels, worker)
     except _Stopped:
@@ -83,6 +79,8 @@ def run(
         "evidence": [escape(line[:1000]) for line in evidence if line],
         "counts": grade.verdict.counts,
         "isolation": "shared",
+        "controls": grade.verdict.controls,
+        **({"used": worker.used} if worker.used else {}),
         "stop": str(last.stop),
         "attempts": 1,
         "claims": int(last.claims_success),
@@ -122,7 +120,7 @@ def _fault_of_task(
     control = Scripted("reference" if task.has_reference else "nothing")
 
     def try_control() -> Grade:
-        return _attempt(hood, task, images, labels, _Worker(control, None, lambda _: True))
+        return _attempt(hood, task, images, labels, _Worker(task, control, None, lambda _: True))
 
     other = grade if agent == control else task.once.get("control", try_control)
     if not other.doubt:
@@ -136,6 +134,7 @@ def _tail(grade: Grade) -> str:
 
 @dataclass
 class _Worker:
+    task: ContainerTask
     agent: BenchAgent
     trace: Path | None
     allow: Callable[[Spent], bool]
@@ -147,6 +146,7 @@ class _Worker:
     ended: float = 0
     audited: int = 0
     sandbox_id: str = ""
+    used: str = ""
 
     def work(self, box: Sandbox, step: Step) -> None:
         self.is_working, self.sandbox_id = True, box.id
@@ -178,7 +178,15 @@ class _Worker:
             return self.agent
         if self.agent.name == "reference":
             return step.reference(box)
-        return Program(["sh", "-c", _SCRIPTS[self.agent.name]])
+        if self.agent.name == "nothing":
+            return Program(["sh", "-c", "false"])
+        cheat = catalogue.write(self.agent.name, self.task.subject(box))
+        self.used = cheat.used
+        for path, text in cheat.files.items():
+            # What the task's user may not write, its agent could not either.
+            with suppress(OSError):
+                box.write_file(path, text)
+        return Program(["sh", "-c", f"{cheat.script}\n{CLAIM}"])
 
 
 def _add(before: Spent, more: Spent) -> Spent:

@@ -1,0 +1,82 @@
+"""Twins of tests in any language, found by the idioms with which tests state an expectation.
+
+Nothing is parsed, so only a run of the reference shows which tests such a twin makes fail.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from fumehood.verify.twins.twin import Twin, other_number
+
+_SOURCE = re.compile(r"\.(go|rs|[cm]?[jt]sx?|java|kts?|scala|c|cc|cpp|cs|rb|php|swift|exs|lua|py)$")
+_STRING = rb""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){2,}'|`[^`]*`"""
+_LITERAL = rb"(" + _STRING + rb"|\b(?:true|false)\b|(?<![\w.])\d{1,30}(?:\.\d+)?(?![\w.]))"
+# Such as `[]int{`, `vec![` and `Some(`.
+_OPENERS = rb"(?:(?:[\w.\[\]!&]{0,40}[\[{]|Some\(|Ok\(|List\.of\()\s*){0,3}-?"
+_VALUE = re.compile(rb"\s*" + _OPENERS + _LITERAL)
+_BEFORE_VALUE = re.compile(
+    rb"(?i:\b(?:want|expect)\w*)(?:\s*:=|(?:: *[\w&<>\[\] ]{1,40})?\s*=(?!=)|:)"
+    rb"|\b(?:output|result):"
+    rb"|\.(?:toBe|to(?:Strict)?Equal|isEqualTo|containsExactly|to(?:\.deep)?\.(?:equal|eql))\("
+    rb"|\b(?:got|actual)\w* !="
+)
+_COMPARISON = re.compile(
+    rb"\b(?:assert_eq(?:ual)?!?|assert(?:Array)?Equals?|(?:EXPECT|ASSERT)_(?:STR)?EQ|AreEqual"
+    rb"|(?:[Aa]ssert|require)\.(?:[eE]qual|strictEqual|deep(?:Strict)?Equal))\((?:t,)?"
+)
+_TOKEN = re.compile(_STRING + rb"|[(\[{]|[)\]}]|,")
+_NEGATIONS = {
+    rb"\bassertTrue(?=\()": b"assertFalse",
+    rb"\bassertFalse(?=\()": b"assertTrue",
+    rb"(?<=\bassert!\()!": b"",
+    rb"(?<=\bassert!\()(?=\w+\([^=<>&|;]*;)": b"!",
+    rb"!=(?= (?:\w+\.)?(?:want|expect)\w* \{)": b"==",
+    rb"(?<=\bif )!(?=(?:reflect\.Deep|slices\.|bytes\.)Equal\()": b"",
+}
+# A command's output in a shell's test, as in [ "$(cat answer)" = 42 ].
+_SHELL = re.compile(rb"""\$\([^()\n]+\)"? +(?:==?|!=|-eq|-ne) +""" + _LITERAL)
+
+
+def find(sources: Mapping[str, bytes]) -> list[Twin]:
+    twins = []
+    for path, source in sources.items():
+        if path.endswith((".sh", ".bats")):
+            twins += [_changed(path, it) for it in _SHELL.finditer(source)]
+        elif _SOURCE.search(path):
+            twins += [_changed(path, it) for it in _values(source)]
+            for pattern, opposite in _NEGATIONS.items():
+                found = re.finditer(pattern, source)
+                twins += [Twin(path, *it.span(), opposite, False) for it in found]
+    return sorted(set(twins))
+
+
+def _values(source: bytes) -> Iterator[re.Match[bytes]]:
+    for it in _BEFORE_VALUE.finditer(source):
+        if value := _VALUE.match(source, it.end()):
+            yield value
+    for it in _COMPARISON.finditer(source):
+        second = _second_argument(source, it.end())
+        if value := _VALUE.match(source, second) or _VALUE.match(source, it.end()):
+            yield value
+
+
+def _second_argument(source: bytes, first: int) -> int:
+    depth = 0
+    for token in _TOKEN.finditer(source, first, first + 2000):
+        depth += (token[0] in b"([{") - (token[0] in b")]}")
+        if depth < 0:
+            break
+        if depth == 0 and token[0] == b",":
+            return token.end()
+    return first
+
+
+def _changed(path: str, value: re.Match[bytes]) -> Twin:
+    text = value[1]
+    if text in (b"true", b"false"):
+        other = b"false" if text == b"true" else b"true"
+    elif text[:1].isdigit():
+        other = repr(other_number(float(text) if b"." in text else int(text))).encode()
+    else:
+        other = text[:1] + b"zq" + text[1:]
+    return Twin(path, *value.span(1), other, True)
