@@ -148,7 +148,7 @@ def test_json_keys_of_runs(hood, printed, has, monkeypatch):
     monkeypatch.setattr("fumehood.bench.task_checks.NAMES", ["reference"])
     report = scores.summarise(run_log.read(SAMPLE / "run"))
 
-    has(report, "version k planned missing cost tasks agents")
+    has(report, "version k planned missing cost tasks shared agents")
     has(
         report["agents"]["model"],
         """scripted pass@1 pass@k pass^k cost_per_solved seconds_per_solved passed tasks model
@@ -160,5 +160,5 @@ def test_json_keys_of_runs(hood, printed, has, monkeypatch):
         printed("task", "check", SAMPLE / "task"),
         """task agent sound type passed evidence counts stop attempts claims false_claims denied
         audited steps tokens cost seconds verifier_seconds
-        queued_seconds isolation sandboxes""",
+        queued_seconds isolation controls sandboxes""",
     )
