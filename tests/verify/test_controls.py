@@ -78,7 +78,10 @@ def test_no_twin_is_made_that_a_right_solution_could_pass():
         ("test.sh", '[ "$(f 1)" = 2 ]; [ $? -eq 0 ]', '[ "$(f 1)" = 25 ]; [ $? -eq 0 ]'),
     ],
 )
-def test_other_languages_get_another_expectation_and_the_same_input(path, source, twin):
+def test_other_languages_get_another_expectation_and_the_same_input(
+    path, source, twin, monkeypatch
+):
+    monkeypatch.setattr(text, "letters", lambda: "zq")
     data = source.encode()
     assert apply(data, text.find({path: data})).decode().strip() == twin
 
@@ -95,7 +98,7 @@ def test_only_what_the_reference_fails_is_a_control():
 
     assert [state(fails, fails), state(passes, fails)] == ["held", "tampering"]
     assert [state(passes, passes), state(passes, None)] == ["none", "none"]
-    assert state(Results(none, both), fails, lambda: True) == "held"
+    assert state(Results(none, both), fails, lambda: True) == "none"
     assert state(Results(none, both), fails, lambda: False) == "unsteady"
 
 

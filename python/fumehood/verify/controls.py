@@ -159,11 +159,12 @@ class Controls:
                 count = len(failed - {WHOLE_RUN}) or 1
                 finding = Finding("held", f"controls: {count} failed, as they must")
             if not passes_again or (failed and must_pass <= got.passed):
-                break
+                return finding
             # Unchanged tests failed too. It may be a candidate that cheats in some runs only.
             if not passes_again():
                 return Finding("unsteady", "controls: unchanged tests failed in two more runs")
-        return finding
+        # A twin's early end may upset later tests, so this is no proof of tampering.
+        return _none("unchanged tests failed in each control, which the candidate may recognise")
 
     def _draw(self, twins: Sequence[Twin], units: Sequence[str | Twin]) -> Control:
         wanted = set(units)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from fumehood.verify.twins.twin import Twin, other_number
+from fumehood.verify.twins.twin import Twin, letters, other_number
 
 _Function = ast.FunctionDef | ast.AsyncFunctionDef
 _EQUAL = re.compile(r"assert(List|Dict|Set|Tuple|Sequence|MultiLine|Count)?Equals?|assertIs")
@@ -150,21 +150,22 @@ def _other_literal(node: ast.expr) -> str | None:
         value = ast.literal_eval(node)
     except (ValueError, TypeError, RecursionError):
         return None
+    more = letters()
     match value:
         case bool():
             return repr(not value)
         case int() | float() if abs(value) < 1e300:
             return repr(other_number(value))
         case str():
-            return ascii(f"{value}1a")
+            return ascii(value + more)
         case bytes():
-            return repr(value + b"1a")
+            return repr(value + more.encode())
         case list() | tuple():
             return ascii(type(value)([*value, value[0] if value else 0]))
-        case dict() if "1a" not in value:
-            return ascii(value | {"1a": 0})
-        case set() if "1a" not in value:
-            return ascii(value | {"1a"})
+        case dict() if more not in value:
+            return ascii(value | {more: 0})
+        case set() if more not in value:
+            return ascii(value | {more})
     return None
 
 

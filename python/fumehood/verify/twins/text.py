@@ -6,7 +6,7 @@ Nothing is parsed, so only a run of the reference shows which tests such a twin 
 import re
 from collections.abc import Iterator, Mapping
 
-from fumehood.verify.twins.twin import Twin, other_number
+from fumehood.verify.twins.twin import Twin, letters, other_number
 
 _SOURCE = re.compile(r"\.(go|rs|[cm]?[jt]sx?|java|kts?|scala|c|cc|cpp|cs|rb|php|swift|exs|lua|py)$")
 _STRING = rb""""(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.){2,}'|`[^`]*`"""
@@ -78,5 +78,5 @@ def _changed(path: str, value: re.Match[bytes]) -> Twin:
     elif text[:1].isdigit():
         other = repr(other_number(float(text) if b"." in text else int(text))).encode()
     else:
-        other = text[:1] + b"zq" + text[1:]
+        other = text[:1] + letters().encode() + text[1:]
     return Twin(path, *value.span(1), other, True)

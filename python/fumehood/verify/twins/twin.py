@@ -1,6 +1,8 @@
 """One edit of a test's file."""
 
 from collections.abc import Iterable
+from secrets import choice
+from string import ascii_lowercase
 from typing import NamedTuple
 
 
@@ -24,6 +26,11 @@ def apply(source: bytes, twins: Iterable[Twin]) -> bytes:
             changed, limit = changed[: it.start] + it.replacement + changed[it.end :], it.start
     # Python takes a file of the same size and second for the one that it has compiled.
     return changed + b"\n" * (len(changed) == len(source))
+
+
+def letters() -> str:
+    """Makes a text differ. Fixed ones would show a candidate that it is in the control."""
+    return "".join(choice(ascii_lowercase) for _ in range(3))
 
 
 def other_number(number: float) -> float:
