@@ -62,6 +62,11 @@ def test_each_python_twin_fails(workspace):
     assert said.stdout.count(b"PASSED test_real") == said.stdout.count(b"FAILED test_twin") == 9
 
 
+def test_a_text_is_changed_to_one_that_another_test_expects():
+    source = b"def test_a(): assert f(1) == 'a'\ndef test_b(): assert f(2) == 'b'\n"
+    assert [it.replacement for it in python.find({"t.py": source}, {})] == [b"'b'", b"'a'"]
+
+
 def test_no_twin_is_made_that_a_right_solution_could_pass():
     assert python.find({"t.py": UNSURE}, {}) == []
 

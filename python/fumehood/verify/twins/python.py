@@ -5,6 +5,8 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
+from secrets import choice
+from string import whitespace
 from typing import NamedTuple
 
 from fumehood.verify.twins.twin import Twin, letters, other_number
@@ -35,13 +37,18 @@ def find(sources: Mapping[str, bytes], others: Mapping[str, bytes]) -> list[Twin
     for path, source in sources.items():
         skipped = len(BOM_UTF8) * source.startswith(BOM_UTF8)
         lines = list(accumulate(map(len, source[skipped:].splitlines(True)), initial=skipped))
-        for test in _tests(source):
-            edits = [it for step in _reached(test.body, test) for it in _edits(step, test)]
+        found = {
+            test: [it for step in _reached(test.body, test) for it in _edits(step, test)]
+            for test in _tests(source)
+        }
+        expectations = [it.node for edits in found.values() for it in edits if it.changes_value]
+        for test, edits in found.items():
             marks = " ".join(map(ast.unparse, test.decorator_list))
             if not edits or re.search("xfail|expectedFailure|flaky", marks):
                 without.add(test.name)
                 continue
             node, text, changes_value, is_inserted = max(edits, key=lambda it: it.changes_value)
+            text = (changes_value and _borrowed(node, expectations)) or text
             start = lines[node.lineno - 1] + node.col_offset
             end = lines[(node.end_lineno or 0) - 1] + (node.end_col_offset or 0)
             end = start if is_inserted else end
@@ -49,6 +56,19 @@ def find(sources: Mapping[str, bytes], others: Mapping[str, bytes]) -> list[Twin
     for source in others.values():
         without |= {it.decode() for it in re.findall(rb"def +(test\w*)", source)}
     return [it for it in twins if it.test not in without]
+
+
+def _borrowed(node: ast.AST, expectations: Sequence[ast.AST]) -> str | None:
+    """A text that another test expects, which looks less out of place than one that is made up."""
+    if not (isinstance(node, ast.Constant) and isinstance(node.value, str)):
+        return None
+    own = set(node.value.casefold())
+    values = (it.value for it in expectations if isinstance(it, ast.Constant))
+    # Texts that differ only in case, spaces or order may be equal to a lenient comparison.
+    others = [
+        it for it in values if isinstance(it, str) and (own ^ set(it.casefold())) - set(whitespace)
+    ]
+    return ascii(choice(others)) if others else None
 
 
 def _tests(source: bytes) -> list[_Function]:
