@@ -21,6 +21,8 @@ import pytest
 FIXTURES = Path(__file__).resolve().parents[2] / "target/fixtures"
 ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}[platform.machine()]
 OCI = "application/vnd.oci.image"
+# From before any fixture has set a proxy that forwards nothing.
+_ENVIRONMENT = dict(os.environ)
 
 Entry = tuple[tarfile.TarInfo, bytes]
 # A tar, or the file that holds one.
@@ -60,7 +62,9 @@ def _bootstrap(release: str, tarball: Path) -> None:
         # What debootstrap mounts goes with the namespace, however it ends.
         command = ["unshare", "--mount", program("debootstrap"), "--variant=minbase"]
         command += ["--include=adduser", release, f"{work}/root", mirrors[0]]
-        built = subprocess.run(command, capture_output=True, text=True, umask=0o022)
+        built = subprocess.run(
+            command, capture_output=True, text=True, umask=0o022, env=_ENVIRONMENT
+        )
         if built.returncode:
             pytest.skip(f"debootstrap failed: {(built.stdout + built.stderr)[-500:]}")
         pack = ["tar", "--numeric-owner", "--exclude=*.deb", "--exclude=./var/lib/apt/lists/*_*"]
