@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import shutil
 import subprocess
 from contextlib import asynccontextmanager
 
@@ -153,6 +154,47 @@ async def test_the_callers_mounts_are_granted_and_a_tasks_are_not(environment, w
     with pytest.raises(fumehood.PolicyError, match="outside the task's folder"):
         async with environment():
             pass
+
+
+async def test_a_symlink_can_lead_only_to_the_tasks_own_files(environment, workspace, write):
+    write({"task/task.toml": "", "task/own/key": "own", "private/key": "secret"})
+    link, config = workspace / "task/environment", {"docker_image": "base", "workdir": "/new"}
+    shutil.rmtree(link)
+    link.symlink_to("../private")
+    with pytest.raises(fumehood.PolicyError, match="environment leads outside"):
+        async with environment(config):
+            pass
+    link.unlink()
+    link.symlink_to("own")
+    async with environment(config) as it:
+        assert (await it.exec("cat key")).stdout == "own"
+
+
+@pytest.mark.parametrize("table", ["steps.verifier.env", "verifier.environment.env"])
+async def test_a_variable_that_harbor_does_not_ask_about_needs_the_policy(
+    environment, write, monkeypatch, table
+):
+    monkeypatch.setenv("USERS_KEY", "dummy")
+    write({"task/task.toml": f'[[steps]]\nname = "one"\n[{table}]\nA = "${{USERS_KEY:-}}"\n'})
+    write({"policy.toml": '[env]\npass = ["USERS_KEY"]'})
+    with pytest.raises(fumehood.PolicyError, match="your variable 'USERS_KEY'"):
+        async with environment({"docker_image": "base"}):
+            pass
+    async with environment({"docker_image": "base"}, policy="policy.toml") as it:
+        assert (await it.exec("true")).return_code == 0
+
+
+async def test_a_service_changes_only_its_trials_copy_of_the_task(environment, workspace, write):
+    own = {"services": {"main": {"volumes": ["..:/task", "../tests:/seen:ro", "./new:/new"]}}}
+    write({"task/environment/docker-compose.yaml": json.dumps(own)})
+    write({"task/task.toml": "", "task/tests/test.sh": "first\n"})
+    script = "echo more >>/task/tests/test.sh && ln -s /etc /task/solution && cat /seen/test.sh"
+    for _ in range(2):
+        async with environment({"docker_image": "base"}) as it:
+            assert (await it.exec(f"touch /new/a && {script}")).stdout == "first\nmore\n"
+    assert (workspace / "task/tests/test.sh").read_text() == "first\n"
+    assert sorted(os.listdir(workspace / "task")) == ["environment", "task.toml", "tests"]
+    assert not (workspace / "task/environment/new").exists()
 
 
 async def test_resources_become_limits_and_a_gpu_needs_leave(environment):

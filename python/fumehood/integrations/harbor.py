@@ -3,8 +3,11 @@
 import asyncio
 import codecs
 import json
+import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -22,13 +25,14 @@ from harbor.environments.definition import (
 )
 from harbor.environments.docker.compose_env import ComposeInfraEnvVars, legacy_log_mount_env_vars
 from harbor.environments.options import EnvironmentOptions
-from harbor.models.task.config import NetworkMode, NetworkPolicy
+from harbor.models.task.config import NetworkMode, NetworkPolicy, TaskConfig
 from harbor.models.trial.config import ResourceMode, ServiceVolumeConfig
+from harbor.utils.env import get_required_host_vars
 from pydantic import Field
 
 import fumehood
 from fumehood import Policy, Result, aio, compose
-from fumehood.integrations import allowlists, commands, projects, transfers
+from fumehood.integrations import allowlists, commands, projects, task_files, transfers
 
 __all__ = ["FumehoodEnvironment"]
 
@@ -37,6 +41,8 @@ _NOWHERE = "no-network.invalid"
 _DEFAULT_STORAGE_MB = 10240
 # What `docker exec` returns for a command that it cannot start.
 _CANNOT_START = 126
+# Harbor itself keeps `tests`, `solution` and `steps` inside the task's folder.
+_FOLLOWED = ("task.toml", "instruction.md", "trajectory.json", "environment")
 
 
 class _Options(EnvironmentOptions):
@@ -116,6 +122,9 @@ class FumehoodEnvironment(BaseEnvironment):
             ServiceError: A service cannot start.
         """
         self._policy = _callers_policy(self.options)
+        folder = self._task_folder()
+        task_files.check_symlinks(folder, _FOLLOWED)
+        _check_variables(folder / "task.toml", self._policy)
         self._model = await asyncio.to_thread(self._load, force_build)
         # As with Docker, the task's network policy does not apply to its build.
         keys = self._policy.to_dict() | dict.fromkeys(("workspace", "files", "gpu"))
@@ -125,9 +134,16 @@ class FumehoodEnvironment(BaseEnvironment):
         self._connection = AsyncExitStack()
         hood = await self._connection.enter_async_context(aio.connect())
         try:
+            self._scratch = Path(tempfile.mkdtemp(prefix="fumehood-")).resolve()
+            self._connection.push_async_callback(self._remove_scratch)
+            binds = (it["source"] for it in self._host_mounts if it["type"] == "bind")
+            shared = [os.path.realpath(self.environment_dir / it) for it in binds]
+            model = await asyncio.to_thread(
+                task_files.with_own_copies, self._model, folder, self._scratch, shared
+            )
             self.project = await compose.aio.up(
                 hood,
-                self._model,
+                model,
                 publish=False,
                 labels={"harness": "harbor", "trial": self.session_id[:256]},
                 build_policy=Policy.from_dict(keys).protecting(self._policy),
@@ -308,6 +324,16 @@ class FumehoodEnvironment(BaseEnvironment):
     def _uses_compose(self) -> bool:
         return bool(self._compose_files())
 
+    def _task_folder(self) -> Path:
+        """Found before symlinks are followed, so that none of the task's can move it."""
+        above = self.environment_dir.absolute().parents[:3]
+        tasks = (it for it in above if (it / "task.toml").exists())
+        return next(tasks, self.environment_dir).resolve()
+
+    async def _remove_scratch(self) -> None:
+        if not self.options.keep_containers:
+            await asyncio.to_thread(shutil.rmtree, self._scratch, ignore_errors=True)
+
     def _trial_mounts(self) -> list[ServiceVolumeConfig]:
         """Those that `auto_mounting` has added, for logs and artifacts."""
         trial = self.trial_paths.trial_dir.resolve()
@@ -355,14 +381,13 @@ class FumehoodEnvironment(BaseEnvironment):
         )
         variables = self._startup_env() | own.to_env_dict()
         variables |= legacy_log_mount_env_vars(self._host_mounts, host_value="source")
-        tasks = (it for it in folder.parents[:3] if (it / "task.toml").exists())
         return compose.load(
             {"services": {MAIN: first}},
             *self._compose_files(),
             {"services": {MAIN: last}, "volumes": volumes},
             name=projects.unique_name(self.session_id),
             directory=folder,
-            root=next(tasks, folder),
+            root=self._task_folder(),
             variables=variables,
             policy=self._project_policy(),
         )
@@ -458,6 +483,22 @@ def _callers_policy(options: _Options) -> Policy:
         return policy
     gpu = options.gpu is True or str(options.gpu)
     return Policy.from_dict(policy.to_dict() | {"gpu": gpu}).protecting(policy)
+
+
+def _check_variables(file: Path, policy: Policy) -> None:
+    """Harbor asks before it hands the user's variables to a task, but overlooks these tables."""
+    if not file.is_file():
+        return
+    task = TaskConfig.model_validate_toml(file.read_text())
+    steps = [it.verifier for it in task.steps or ()]
+    tables = [it.env for it in steps]
+    tables += [it.environment.env for it in (task.verifier, *steps) if it.environment]
+    passed = policy.to_dict().get("env", {}).get("pass", ())
+    for name, _ in (it for table in tables for it in get_required_host_vars(table)):
+        if name in os.environ and name not in passed:
+            raise fumehood.PolicyError(
+                f'a verifier of the task asks for your variable {name!r}; allow it in "env.pass"'
+            )
 
 
 async def _relay(process: aio.Process, callback: OutputCallback) -> None:
