@@ -97,6 +97,7 @@ def _trial(hood: fumehood.Hood, model: compose.Model) -> Iterator[fumehood.Sandb
     """As `fumehood bench` and Harbor's environment start and stop one."""
     project = compose.up(hood, model.changed(name=f"trial-{next(_NUMBERS)}"), publish=False)
     try:
+        project.settle()
         yield project.sandbox("main")
     finally:
         project.down(volumes=True, timeout=0)
