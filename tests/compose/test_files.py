@@ -290,3 +290,10 @@ BOMB = "x-0: &x0 [a, a]\n" + "".join(f"x-{n + 1}: &x{n + 1} [*x{n}, *x{n}]\n" fo
 def test_a_malformed_file_gets_a_clear_error(task, text, cause):
     task(text)
     assert cause in str(refused())
+
+
+def test_an_empty_limit_is_none_as_in_harbors_converted_tasks(task):
+    limits = "{cpus: '${CPUS:-}', memory: '${MEMORY:-}', pids: 5}"
+    task(f"services: {{main: {{image: a, deploy: {{resources: {{limits: {limits}}}}}}}}}")
+
+    assert load().services["main"].limits == {"processes": 5}

@@ -393,7 +393,9 @@ class _Reader:
         resources = values.mapping(keys.get("resources"), ("limits", "reservations"))
         read = {"memory": self.read_mem_limit, "cpus": self.read_cpus, "pids": self.read_pids_limit}
         for key, limit in values.mapping(resources.get("limits"), read).items():
-            read[key](limit)
+            # Harbor writes ${CPUS} here, and leaves that unset for a task without a limit.
+            if limit != "":
+                read[key](limit)
         reserved = values.mapping(resources.get("reservations"), ("memory", "cpus", "devices"))
         self.read_gpus(values.items(reserved.get("devices")))
 
