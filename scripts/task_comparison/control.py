@@ -55,6 +55,7 @@ class Control:
             self._call("podman", "unshare", "sh", "-c", _REMOVE, "sh", str(self._folder))
         finally:
             os.kill(holder, signal.SIGKILL)
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def build(self, build: Build) -> str:
         for name in re.findall(r"(?im)^FROM\s+(?:--\S+\s+)?(\S+)", build.dockerfile.read_text()):
