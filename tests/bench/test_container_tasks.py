@@ -215,7 +215,7 @@ def test_an_allowlist_cannot_widen_the_callers_network():
 
     assert rules("*.example.com") == ["*.example.com"]
     assert rules("10.0.0.1", network={"allow": ["10.0.0.1"]}) == ["10.0.0.1"]
-    for host in ("10.0.0.1", "localhost", "0.0.0.0/0"):
+    for host in ("10.0.0.1", "168.63.129.16", "localhost", "0.0.0.0/0"):
         with pytest.raises(InvalidRequest, match="allowed_hosts"):
             rules(host)
     with pytest.raises(InvalidRequest, match="allowed_hosts"):

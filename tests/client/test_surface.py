@@ -22,7 +22,7 @@ INSTANCES = {"Hood": "hood", "Sandbox": "box"}
 LAYERS = {
     "agent": [],
     "verify": ["agent"],
-    "bench": ["agent", "verify"],
+    "bench": ["agent", "verify", "hostenv"],
     "integrations": ["hostenv", "policy"],
     "cli": [
         "compose",

@@ -5,7 +5,8 @@ import os
 import pytest
 
 from fumehood import Policy, aio
-from fumehood.integrations import allowlists, transfers
+from fumehood.hostenv import allowlists
+from fumehood.integrations import transfers
 
 
 @pytest.mark.parametrize(

@@ -141,6 +141,15 @@ def test_steps_are_cached_by_content(build, run, workspace):
     assert run(build(text), "cat /file") == "other"
 
 
+def test_a_build_with_another_network_or_proxy_shares_no_step(build):
+    text = f"RUN cat /proc/sys/kernel/random/uuid >/{new_mark()}"
+    others = [{"network": "default"}, {"build_args": {"HTTP_PROXY": "http://proxy.test"}}]
+    first = build(text).id
+
+    assert len({first, *(build(text, no_cache=True, **keys).id for keys in others)}) == 3
+    assert build(text).id == first
+
+
 def test_concurrent_builds_do_the_work_once(base, workspace):
     (workspace / "Dockerfile").write_text(f"FROM build-base\nRUN echo ran | tee /{new_mark()}")
     lines = []

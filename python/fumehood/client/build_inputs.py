@@ -51,7 +51,8 @@ class BuildInputs:
         """What of the policy shapes a step's result, so that other policies do not share that."""
         keys = self.policy.to_dict()
         passed = [os.environ.get(name) for name in keys.get("env", {}).get("pass", ())]
-        return digest([keys.get(it) for it in ("extends", "files", "env", "secrets")], passed)
+        shaping = ("extends", "files", "env", "secrets", "network")
+        return digest([keys.get(it) for it in shaping], passed)
 
     def run_policy(self, image: str, *, has_network: bool) -> str:
         keys = self._wire | {"mode": "image", "image": image}

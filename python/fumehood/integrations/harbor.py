@@ -32,7 +32,8 @@ from pydantic import Field
 
 import fumehood
 from fumehood import Policy, Result, aio, compose
-from fumehood.integrations import allowlists, commands, projects, task_files, transfers
+from fumehood.hostenv import allowlists
+from fumehood.integrations import commands, projects, task_files, transfers
 
 __all__ = ["FumehoodEnvironment"]
 

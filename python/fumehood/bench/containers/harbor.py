@@ -134,13 +134,11 @@ class HarborTask(ContainerTask):
             main["image"] = own.docker_image
         else:
             main["build"] = {"context": str(home)}
-        # With a compose file, Harbor only fills these variables into it.
-        settings: dict[str, Any] = {
-            "environment": {} if has_file else given,
-            "working_dir": own.workdir,
-        }
-        settings |= {"cpus": own.cpus, "mem_limit": own.memory_mb and f"{own.memory_mb}m"}
-        settings |= {"gpus": own.gpus and [{"count": own.gpus}]}
+        # As in Harbor, the compose file's resources override these, and its variables do not.
+        resources: dict[str, Any] = {"cpus": own.cpus, "gpus": own.gpus and [{"count": own.gpus}]}
+        resources["mem_limit"] = own.memory_mb and f"{own.memory_mb}m"
+        main |= {key: it for key, it in resources.items() if it}
+        settings: dict[str, Any] = {"environment": dict(given), "working_dir": own.workdir}
         settings = {key: it for key, it in settings.items() if it}
         given |= {"CONTEXT_DIR": str(home), "MAIN_IMAGE_NAME": "harbor-main"}
         given |= {"PREBUILT_IMAGE_NAME": own.docker_image or ""}

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Mapping
-from ipaddress import ip_network
 
 from fumehood import InvalidRequest, Policy
 from fumehood._base.quoting import quote
 from fumehood.bench.containers.harbor_config import Network
+from fumehood.hostenv.allowlists import is_public_range
 
 INTERNET = "@internet"
 _REFERENCE = re.compile(r"\$\{([^}:]+)(?::-(.*))?\}", re.DOTALL)
@@ -25,7 +25,7 @@ def rules(network: Network, policy: Policy) -> list[str]:
     for host in (it.strip().lower().rstrip(".") for it in network.allowed_hosts):
         if host in granted:
             allowed.append(host)
-        elif INTERNET in granted and _is_public(host):
+        elif INTERNET in granted and (_PUBLIC_NAME.fullmatch(host) or is_public_range(host)):
             allowed.append(f"[{host}]" if ":" in host else host)
         else:
             raise InvalidRequest(f"allowed_hosts: add {quote(host)} to the policy's network.allow")
@@ -52,12 +52,3 @@ def variables(given: Mapping[str, str], policy: Policy) -> dict[str, str]:
         else:
             resolved[name] = filled
     return resolved
-
-
-def _is_public(host: str) -> bool:
-    """Of addresses, only single ones: a range can hold private addresses between public ends."""
-    try:
-        network = ip_network(host)
-    except ValueError:
-        return bool(_PUBLIC_NAME.fullmatch(host))
-    return network.num_addresses == 1 and network.is_global

@@ -257,8 +257,9 @@ class Builder:
         settings = {key: stage.config.get(key) for key in ("Env", "User", "WorkingDir")}
         has_network = instruction.flags.get("network") != "none"
         mounted = [(it.target, it.cache, it.mode, it.uid, it.gid, what) for it, what in mounts]
+        # Docker leaves these out of the key. A task could then choose what all others fetch.
+        env = {name: it for name, it in self.arguments.items() if name.upper() in _PROXIES} | env
         key = digest(stage.image, argv, settings, env, mounted, has_network, self.inputs.rights)
-        proxies = {name: it for name, it in self.arguments.items() if name.upper() in _PROXIES}
 
         async def make() -> str:
             request = pb.OpenStepRequest(
@@ -269,7 +270,7 @@ class Builder:
             )
             opened = await calls.call(self.channel, "OpenStep", request)
             async with Sandbox(self.channel, opened.sandbox) as box:
-                cause = await self._execute(box, argv, proxies | env)
+                cause = await self._execute(box, argv, env)
                 close = pb.CloseStepRequest(sandbox_id=box.id, key="" if cause else key)
                 # A limit may have closed the sandbox already.
                 with suppress(*([NotFound] if cause else [])):

@@ -258,8 +258,9 @@ class Builder:
         settings = {key: stage.config.get(key) for key in ("Env", "User", "WorkingDir")}
         has_network = instruction.flags.get("network") != "none"
         mounted = [(it.target, it.cache, it.mode, it.uid, it.gid, what) for it, what in mounts]
+        # Docker leaves these out of the key. A task could then choose what all others fetch.
+        env = {name: it for name, it in self.arguments.items() if name.upper() in _PROXIES} | env
         key = digest(stage.image, argv, settings, env, mounted, has_network, self.inputs.rights)
-        proxies = {name: it for name, it in self.arguments.items() if name.upper() in _PROXIES}
 
         def make() -> str:
             request = pb.OpenStepRequest(
@@ -270,7 +271,7 @@ class Builder:
             )
             opened = calls.call(self.channel, "OpenStep", request)
             with Sandbox(self.channel, opened.sandbox) as box:
-                cause = self._execute(box, argv, proxies | env)
+                cause = self._execute(box, argv, env)
                 close = pb.CloseStepRequest(sandbox_id=box.id, key="" if cause else key)
                 # A limit may have closed the sandbox already.
                 with suppress(*([NotFound] if cause else [])):

@@ -28,7 +28,7 @@ def narrowed(allowed: Sequence[str], pinned: Collection[str], host: str) -> list
         return []
     own = [parse_rule(it) for it in allowed]
     found, bound = [], list(own)
-    if _is_public_range(wanted.host):
+    if is_public_range(wanted.host):
         bound += [replace(it, host=wanted.host) for it in own if it.host == hosts.INTERNET]
     ports = {*wanted.ports, *(port for rule in own for port in rule.ports)}
     for port in sorted(ports):
@@ -37,7 +37,7 @@ def narrowed(allowed: Sequence[str], pinned: Collection[str], host: str) -> list
     return found + [it.text for it in own if hosts.includes(wanted.host, it.host)]
 
 
-def _is_public_range(host: str) -> bool:
+def is_public_range(host: str) -> bool:
     """A rule for an address admits it even if it is special, or this machine's own."""
     if not (wanted := hosts.range_of(host)):
         return False
