@@ -72,6 +72,7 @@ nav:
       - evaluation/agents.md
       - evaluation/verifiers.md
       - evaluation/separate-tests.md
+      - evaluation/shared-tests.md
       - evaluation/bench.md
       - evaluation/proving.md
   - Internals:
