@@ -218,6 +218,7 @@ fn expectations(call: &Syscall) -> Vec<(usize, &'static str)> {
                 (_, Test::AnyBit(..)) if value & libc::S_ISUID != 0 => "mode",
                 (_, Test::AnyBit(..)) => "flags",
                 ("ioctl", _) => "req",
+                ("socket" | "socketpair", Test::Masked(..)) => "typ",
                 ("socket" | "socketpair", _)
                     if refusal.errno == libc::EPROTONOSUPPORT
                         && (position > 0 || refusal.when.len() == 1) =>

@@ -243,7 +243,9 @@ mod tests {
             let errno = call.map_or(Some(ENOSYS), |call| Some(call.refusal(&args)?.errno));
             let is_brokered = call.is_some_and(|it| it.is_intercepted(filter(Level::Off), &args));
             let allowed = if is_brokered { SECCOMP_RET_USER_NOTIF } else { SECCOMP_RET_ALLOW };
-            let expected = errno.map_or(allowed, fail);
+            let refusal = call.and_then(|it| it.refusal(&args));
+            let is_liftable = refusal.is_some_and(|it| it.when_nested != WhenNested::Refused);
+            let expected = errno.filter(|_| !is_liftable).map_or(allowed, fail);
             assert_eq!(evaluate(&unaudited, NATIVE_ARCH, number, &args), expected, "{number}");
             let answer = evaluate(&audited, NATIVE_ARCH, number, &args);
             assert!([expected, SECCOMP_RET_USER_NOTIF].contains(&answer), "{number}");
