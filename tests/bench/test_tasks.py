@@ -1,6 +1,7 @@
 """Task folders, `task check` and `task import`."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -167,8 +168,8 @@ def test_a_witnessed_response_must_come_from_the_target(task, host):
 def test_small_versions_of_the_long_runs(run, size):
     command = [sys.executable, "-m", "benchmarks.trials", run, "--size", str(size)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
-    wanted = "always-equal    0 of 2" if run == "humaneval" else "0 lost, 0 run to a result twice"
-    assert done.returncode == 0 and wanted in done.stdout, done
+    wanted = "always-equal +0 of 2" if run == "humaneval" else "0 lost, 0 run to a result twice"
+    assert done.returncode == 0 and re.search(wanted, done.stdout), done
 
 
 PROBLEM = {

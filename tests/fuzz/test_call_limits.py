@@ -175,7 +175,7 @@ def test_ten_thousand_guarded_names_all_hold(hood, workspace):
 
 def test_snapshots():
     """Without a daemon, since so many real ones would take minutes."""
-    stack = Mock(trees={"workspace": ["a"] * 399}, marks=dict.fromkeys(range(9999)))
+    stack = Mock(trees={"workspace": ["a"] * 399}, marks=dict.fromkeys(range(9999)), beneath=0)
     layer_store = Mock(check_room=partial(LayerStore.check_room, None))
     snapshots = overlays.Overlays(MagicMock(), layer_store, Mock(), Mock())
 

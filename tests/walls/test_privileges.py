@@ -95,7 +95,7 @@ CALLS = {
     "socket vsock": ("socket(AF_VSOCK, -1, 0)", "EAFNOSUPPORT"),
     "socket packet": ("socket(AF_PACKET, -1, 0)", "EAFNOSUPPORT"),
     "socket sctp": ("socket(AF_INET, -1, 132)", "EPROTONOSUPPORT"),
-    "seccomp": ("syscall(SYS_seccomp, 1, 8, 0)", "EBUSY"),
+    "seccomp": ("syscall(SYS_seccomp, 1, 8, 1)", "EBUSY"),
     "move_pages": ("syscall(SYS_move_pages, 0, 0, 0, 0, 0, -1)", "EPERM"),
 }
 PROBE = """

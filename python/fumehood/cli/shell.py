@@ -13,7 +13,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     policy_flags.add_arguments(parser)
     command_flags.add_arguments(parser, command=False)
-    parser.set_defaults(command=command_flags.SHELL, json=False)
+    parser.set_defaults(command=command_flags.SHELL, json=False, entrypoint=False)
 
 
 def main(flags: Namespace) -> int:

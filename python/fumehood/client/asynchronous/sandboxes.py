@@ -457,7 +457,10 @@ class Sandbox(OverlayBase):
         return Grant(self._channel, self.id, reply.grant_id)
 
     async def revoke(self, grant_id: str) -> None:
-        """End the grant with this id, as `Grant.revoke` does.
+        """End a grant, as `Grant.revoke` does.
+
+        Args:
+            grant_id: Its `id`.
 
         Raises:
             NotFound: The sandbox has no such grant.
