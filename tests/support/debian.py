@@ -189,7 +189,8 @@ def docker_archive(
 
 def skopeo_copy(source: str, destination: str, home: Path, *options: str) -> None:
     command = [program("skopeo"), "copy", "--quiet", *options, source, destination]
-    subprocess.run(command, env={"HOME": str(home), "PATH": os.defpath}, check=True)
+    environment = {"HOME": str(home), "XDG_RUNTIME_DIR": str(home), "PATH": os.defpath}
+    subprocess.run(command, env=environment, check=True)
 
 
 @contextmanager

@@ -47,4 +47,7 @@ def _environment(proxy: Proxy) -> dict[str, str]:
     found = {name: os.environ.get(name) for name in LOGIN_VARIABLES}
     found |= {"http_proxy": proxy.http, "https_proxy": proxy.https, "no_proxy": proxy.bypass}
     found |= {"HOME": os.path.expanduser("~"), "PATH": PATH}
+    # Without this variable skopeo looks for logins there, and gives up if root's podman made it.
+    if not found.get("XDG_RUNTIME_DIR") and not os.access("/run/containers", os.X_OK):
+        found["XDG_RUNTIME_DIR"] = found["HOME"]
     return {name: value for name, value in found.items() if value}
