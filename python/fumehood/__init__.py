@@ -115,6 +115,7 @@ if not TYPE_CHECKING:
                 "client.values",
                 "client.blocking.hood",
                 "client.blocking.sandboxes",
+                "client.blocking.grants",
                 "client.blocking.reservations",
             ):
                 if hasattr(found := import_module(f"fumehood.{module}"), name):
