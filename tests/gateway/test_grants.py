@@ -19,6 +19,15 @@ FETCH = """
 const [, url, id] = process.argv
 fetch(url, {method: "POST", body: Buffer.from("a"), headers: {"Fumehood-Approval": id}})
 """
+HOLD_DNS_ADDRESS = """
+import os, socket, sys, time
+server = socket.socket(type=socket.SOCK_DGRAM)
+server.bind(("127.0.0.53", 53))
+open("/tmp/bound", "w").close()
+while not os.path.exists("/tmp/go"):
+    time.sleep(0.01)
+time.sleep(float(sys.argv[1]))
+"""
 
 
 def test_grant_lasts_until_revoked(sandbox, web):
@@ -32,6 +41,21 @@ def test_grant_lasts_until_revoked(sandbox, web):
 
     grant.revoke()
     assert box.run(curl(web.url())).exit_code == 6
+
+
+@pytest.mark.parametrize("is_released", [True, False])
+def test_first_grant_waits_for_the_dns_address(sandbox, web, is_released):
+    box = sandbox(net())
+    box.start(["python3", "-c", HOLD_DNS_ADDRESS, "0.5" if is_released else "60"])
+    eventually(lambda: box.run(sh("test -e /tmp/bound")).exit_code == 0)
+    box.run(sh("touch /tmp/go"))
+
+    if is_released:
+        box.grant(net=[f"*.test:{web.port}"])
+        assert output(box.run(curl(web.url()))) == "hello"
+    else:
+        with pytest.raises(fumehood.Unavailable, match="Address already in use"):
+            box.grant(net=[f"*.test:{web.port}"])
 
 
 @pytest.mark.parametrize("rule", ["allowed.test:{}", "GET http://allowed.test:{}"])

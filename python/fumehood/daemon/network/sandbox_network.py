@@ -1,8 +1,10 @@
 """One sandbox's network. The daemon keeps its state, and sends each change to the gateway."""
 
+import errno
 import os
 import select
 import socket
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
@@ -22,6 +24,7 @@ from fumehood.policy.sandbox_environment import needs_trust
 from fumehood.policy.secrets import Secret
 
 _DNS_ADDRESS = ("127.0.0.53", 53)
+_DNS_BIND_TIMEOUT = 3
 _MAX_LINKS = _MAX_EXPOSED = 256
 
 
@@ -196,11 +199,24 @@ def _bind_dns_socket(factory: socket.socket) -> socket.socket:
             dns.set_inheritable(False)
             # This lets a command's own server have the port on a wildcard address.
             dns.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, b"lo")
-            dns.bind(_DNS_ADDRESS)
+            _bind_when_free(dns)
             undo.pop_all()
             return dns
     except OSError as error:
         raise Unavailable(f"the sandbox got no network: {error.strerror}; make a new one") from None
+
+
+def _bind_when_free(dns: socket.socket) -> None:
+    """Init has closed its own socket at this address, but a process that it has just forked may
+    hold a copy for a moment longer."""
+    deadline = time.monotonic() + _DNS_BIND_TIMEOUT
+    while True:
+        try:
+            return dns.bind(_DNS_ADDRESS)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
+                raise
+        time.sleep(0.005)
 
 
 def _listen(host_port: int) -> socket.socket:
