@@ -136,7 +136,7 @@ impl Supervisor {
                 control.send(&Reply::Done, &[]).step("reply")?;
             }
             Request::Close => return Ok(false),
-            Request::Suspend { force: false } if self.busy && !self.reap(false) => {
+            Request::Suspend { force: false } if self.has_processes() => {
                 control.send(&Reply::Busy, &[]).step("reply")?;
             }
             Request::Suspend { .. } => {
@@ -149,6 +149,11 @@ impl Supervisor {
             }
         }
         Ok(true)
+    }
+
+    fn has_processes(&mut self) -> bool {
+        self.sandbox.spawner.wait_for_killed();
+        self.busy && !self.reap(false)
     }
 
     fn find(&mut self, id: u64) -> Option<&mut RunningCommand> {

@@ -89,6 +89,14 @@ def test_a_folder_is_renamed_while_the_host_works_elsewhere(box, workspace):
     assert sorted(os.listdir(workspace / "d")) == ["later", "out"]
 
 
+def test_a_file_call_leaves_nothing_that_keeps_a_fork_from_being_made(box):
+    for number in range(10):
+        box.run(["true"])
+        box.write_file("new", str(number))
+        with box.fork() as twin:
+            assert twin.run(["grep", "-qx", str(number), "new"]).exit_code == 0
+
+
 def test_a_fork_does_not_bring_back_what_was_committed_and_then_deleted(box, workspace):
     box.write_file("new", "x")
     with box.fork() as twin:

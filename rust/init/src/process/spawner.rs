@@ -18,7 +18,7 @@ use fumehood_protocol::{Channel, Program};
 use fumehood_sys::landlock::enforce;
 use fumehood_sys::process::{fork, unshare_time, unshare_uts};
 use rustix::io::Errno;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use rustix::thread::{
     CapabilitiesSecureBits as Bits, CapabilitySet, remove_capability_from_bounding_set,
     set_capabilities_secure_bits, set_no_new_privs,
@@ -54,6 +54,8 @@ pub struct Spawner {
     results: Receiver<Result<Spawned>>,
     has_standby: bool,
     standby: Option<Standby>,
+    /// Standbys that have been killed but not yet reaped.
+    killed: Vec<Pid>,
     pub standby_until: Option<Instant>,
 }
 
@@ -75,7 +77,14 @@ impl Spawner {
             }
         };
         std::thread::Builder::new().spawn(serve).step("start a thread")?;
-        Ok(Self { requests, results, has_standby: false, standby: None, standby_until: None })
+        Ok(Self {
+            requests,
+            results,
+            has_standby: false,
+            standby: None,
+            killed: Vec::new(),
+            standby_until: None,
+        })
     }
 
     pub fn confine(
@@ -104,10 +113,20 @@ impl Spawner {
         self.standby_until = None;
         if let Some(standby) = self.standby.take() {
             let _ = kill_process(standby.process.pid, Signal::KILL);
+            self.killed.push(standby.process.pid);
+        }
+    }
+
+    /// Waits until the killed standbys can be reaped, so that none counts as running.
+    pub fn wait_for_killed(&self) {
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        for pid in &self.killed {
+            let _ = rustix::io::retry_on_intr(|| waitid(WaitId::Pid(*pid), options));
         }
     }
 
     pub fn reaped(&mut self, pid: Pid) {
+        self.killed.retain(|killed| *killed != pid);
         self.standby.take_if(|standby| standby.process.pid == pid);
     }
 
